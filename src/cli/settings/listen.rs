@@ -1,0 +1,52 @@
+//! Where to listen, and with how many threads.
+
+use std::num::NonZeroUsize;
+use std::thread::available_parallelism;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::Persona;
+use crate::config::parse_duration;
+use crate::server::{Endpoint, HealthOptions, ReplyOptions, ServerOptions};
+
+/// More workers only split the calls that could share an EVAL, and Redis has one thread.
+const MAX_DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Listeners")]
+pub struct Listen {
+    /// [default: 127.0.0.1, or 0.0.0.0 under the name `ratelimit`]
+    #[arg(long, env = "GRPC_HOST", value_name = "HOST")]
+    grpc_host: Option<String>,
+    #[arg(long, env = "GRPC_PORT", default_value_t = 8081, value_name = "PORT")]
+    grpc_port: u16,
+    /// For /json, /healthcheck and /metrics [default: 127.0.0.1, or 0.0.0.0 under the name `ratelimit`]
+    #[arg(long, env = "HOST")]
+    host: Option<String>,
+    #[arg(long, env = "PORT", default_value_t = 8080)]
+    port: u16,
+    /// Threads that serve calls [default: the CPUs allowed, at most 4]
+    #[arg(long, env = "WEIR_WORKERS", value_name = "COUNT")]
+    workers: Option<NonZeroUsize>,
+    /// How long to keep serving after SIGTERM, while reporting unhealthy
+    #[arg(long, env = "WEIR_DRAIN", default_value = "5s", value_parser = parse_duration, value_name = "DURATION")]
+    drain: Duration,
+}
+
+impl Listen {
+    pub fn options(&self, persona: Persona, health: HealthOptions, reply: ReplyOptions) -> ServerOptions {
+        let default_host = if persona == Persona::Weir { "127.0.0.1" } else { "0.0.0.0" };
+        let endpoint =
+            |host: &Option<String>, port| Endpoint { host: host.as_deref().unwrap_or(default_host).to_owned(), port };
+        let cpus = || available_parallelism().unwrap_or(NonZeroUsize::MIN).min(MAX_DEFAULT_WORKERS);
+        ServerOptions {
+            grpc: endpoint(&self.grpc_host, self.grpc_port),
+            http: endpoint(&self.host, self.port),
+            workers: self.workers.unwrap_or_else(cpus),
+            drain: self.drain,
+            health,
+            reply,
+        }
+    }
+}

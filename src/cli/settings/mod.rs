@@ -1,0 +1,108 @@
+//! Every setting is a flag and an environment variable, named as in envoyproxy/ratelimit where that has one.
+
+mod listen;
+mod redis;
+mod reply;
+mod rules;
+mod source;
+mod switch;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum};
+
+use self::switch::Switch;
+pub use self::switch::allow_bare;
+use super::Failure;
+use crate::limiter::{Options, StoreOptions};
+use crate::server::{HealthOptions, ServerOptions};
+use crate::telemetry::logs::{LogFormat, LogLevel};
+
+/// Whose defaults apply, which goes by the name that the program was started under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persona {
+    Weir,
+    Ratelimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Backend {
+    Memory,
+    Redis,
+}
+
+#[derive(Debug, Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub source: source::Source,
+    #[command(flatten)]
+    pub rules: rules::RuleDefaults,
+    #[command(flatten)]
+    listen: listen::Listen,
+    #[command(flatten)]
+    reply: reply::Reply,
+
+    /// Where counters live [default: redis if a URL is given, else memory]
+    #[arg(long, env = "BACKEND_TYPE", ignore_case = true, help_heading = "Store")]
+    backend_type: Option<Backend>,
+    /// The memory cap of the embedded store
+    #[arg(long, env = "WEIR_MAX_MEMORY", default_value = "256MiB", value_name = "SIZE", help_heading = "Store")]
+    max_memory: ByteSize,
+    /// The start of every key
+    #[arg(long, env = "CACHE_KEY_PREFIX", value_name = "TEXT", help_heading = "Store")]
+    cache_key_prefix: Option<String>,
+    #[command(flatten)]
+    redis: redis::Redis,
+
+    /// Count as usual, but admit every call
+    #[arg(long, env = "SHADOW_MODE", help_heading = "Verdicts")]
+    shadow_mode: Option<Switch>,
+    /// Treat every rule as a quota: refuse only when all of a call's descriptors are over
+    #[arg(long, env = "QUOTA_MODE", help_heading = "Verdicts")]
+    quota_mode: Option<Switch>,
+    /// How many calls leaky buckets may hold at once
+    #[arg(
+        long,
+        env = "WEIR_MAX_HELD_CALLS",
+        default_value_t = 10_000,
+        value_name = "COUNT",
+        help_heading = "Verdicts"
+    )]
+    max_held_calls: usize,
+
+    /// [default: info, or warn under the name `ratelimit`]
+    #[arg(long, env = "LOG_LEVEL", ignore_case = true, help_heading = "Logs")]
+    log_level: Option<LogLevel>,
+    #[arg(long, env = "LOG_FORMAT", ignore_case = true, default_value = "text", help_heading = "Logs")]
+    pub log_format: LogFormat,
+}
+
+impl Settings {
+    pub fn log_level(&self, persona: Persona) -> LogLevel {
+        self.log_level.unwrap_or(if persona == Persona::Weir { LogLevel::Info } else { LogLevel::Warn })
+    }
+
+    pub fn limiter(&self, persona: Persona) -> Result<Options, Failure> {
+        let implied =
+            if persona == Persona::Ratelimit || self.redis.has_url() { Backend::Redis } else { Backend::Memory };
+        if self.max_memory < ByteSize::kib(64) {
+            return Err("WEIR_MAX_MEMORY must be at least 64KiB; it takes a unit, as in 256MiB".into());
+        }
+        Ok(Options {
+            store: match self.backend_type.unwrap_or(implied) {
+                Backend::Memory => StoreOptions::Embedded,
+                Backend::Redis => StoreOptions::Redis(Box::new(self.redis.options()?)),
+            },
+            max_memory: self.max_memory.as_u64().try_into()?,
+            key_prefix: self.cache_key_prefix.clone().unwrap_or_default(),
+            shadow_mode: self.shadow_mode == Some(Switch::On),
+            quota_mode: self.quota_mode == Some(Switch::On),
+            max_held_calls: self.max_held_calls,
+            ..Options::default()
+        })
+    }
+
+    pub fn server(&self, persona: Persona) -> ServerOptions {
+        let health = HealthOptions { needs_rules: true, needs_store: self.redis.affects_health() };
+        self.listen.options(persona, health, self.reply.options())
+    }
+}

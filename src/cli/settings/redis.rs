@@ -1,0 +1,145 @@
+//! How to reach Redis.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::{Failure, Switch};
+use crate::config::parse_duration;
+use crate::store::redis::{RedisOptions, RedisServer, RedisTopology, Secret};
+use crate::tls::ClientTls;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Redis")]
+pub struct Redis {
+    /// host:port, a redis:// or rediss:// URL, or a socket's path. A cluster takes a list, and Sentinel MASTER,host:port,...
+    #[arg(long, env = "REDIS_URL", value_name = "URL")]
+    redis_url: Option<Secret>,
+    #[arg(long, env = "REDIS_TYPE", ignore_case = true, default_value = "single", value_name = "TYPE")]
+    redis_type: RedisTopology,
+    /// PASSWORD or USER:PASSWORD
+    #[arg(long, env = "REDIS_AUTH", value_name = "AUTH")]
+    redis_auth: Option<Secret>,
+    /// A file that holds the password, read again for each new connection
+    #[arg(long, env = "WEIR_REDIS_PASSWORD_FILE", value_name = "FILE")]
+    redis_password_file: Option<PathBuf>,
+    /// PASSWORD or USER:PASSWORD for the sentinels
+    #[arg(long, env = "REDIS_SENTINEL_AUTH", value_name = "AUTH")]
+    redis_sentinel_auth: Option<Secret>,
+    /// Use TLS, as rediss:// does
+    #[arg(long, env = "REDIS_TLS")]
+    redis_tls: Option<Switch>,
+    /// Certificate authorities to trust beside the system's
+    #[arg(long, env = "REDIS_TLS_CACERT", value_name = "FILE")]
+    redis_tls_cacert: Option<PathBuf>,
+    #[arg(long, env = "REDIS_TLS_CLIENT_CERT", value_name = "FILE", requires = "redis_tls_client_key")]
+    redis_tls_client_cert: Option<PathBuf>,
+    #[arg(long, env = "REDIS_TLS_CLIENT_KEY", value_name = "FILE", requires = "redis_tls_client_cert")]
+    redis_tls_client_key: Option<PathBuf>,
+    /// Check the server's certificate chain but not its name
+    #[arg(long, env = "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")]
+    redis_tls_skip_hostname_verification: Option<Switch>,
+    /// How long a call waits for Redis, and after how long Redis counts as down
+    #[arg(long, env = "REDIS_TIMEOUT", default_value = "250ms", value_parser = parse_timeout, value_name = "DURATION")]
+    redis_timeout: Duration,
+    /// Report unhealthy while Redis is down
+    #[arg(long, env = "REDIS_HEALTH_CHECK_ACTIVE_CONNECTION")]
+    redis_health_check_active_connection: Option<Switch>,
+
+    /// Keep limits with a window of one second on a second Redis, which the settings below describe
+    #[arg(long, env = "REDIS_PERSECOND")]
+    redis_persecond: Option<Switch>,
+    #[arg(long, env = "REDIS_PERSECOND_URL", value_name = "URL")]
+    redis_persecond_url: Option<Secret>,
+    #[arg(
+        long,
+        env = "REDIS_PERSECOND_TYPE",
+        ignore_case = true,
+        default_value = "single",
+        value_name = "TYPE",
+        hide_possible_values = true
+    )]
+    redis_persecond_type: RedisTopology,
+    #[arg(long, env = "REDIS_PERSECOND_AUTH", value_name = "AUTH")]
+    redis_persecond_auth: Option<Secret>,
+    #[arg(long, env = "REDIS_PERSECOND_SENTINEL_AUTH", value_name = "AUTH")]
+    redis_persecond_sentinel_auth: Option<Secret>,
+    #[arg(long, env = "REDIS_PERSECOND_TLS")]
+    redis_persecond_tls: Option<Switch>,
+    /// [default: that of --redis-timeout]
+    #[arg(long, env = "REDIS_PERSECOND_TIMEOUT", value_parser = parse_timeout, value_name = "DURATION")]
+    redis_persecond_timeout: Option<Duration>,
+}
+
+/// The settings that each of the two deployments has.
+struct Deployment<'a> {
+    url_variable: &'a str,
+    url: Secret,
+    topology: RedisTopology,
+    auth: &'a Option<Secret>,
+    sentinel_auth: &'a Option<Secret>,
+    tls: Option<Switch>,
+    timeout: Duration,
+}
+
+impl Redis {
+    pub fn has_url(&self) -> bool {
+        self.redis_url.is_some()
+    }
+
+    pub fn affects_health(&self) -> bool {
+        self.redis_health_check_active_connection == Some(Switch::On)
+    }
+
+    pub fn options(&self) -> Result<RedisOptions, Failure> {
+        let mut server = self.server(Deployment {
+            url_variable: "REDIS_URL",
+            url: self.redis_url.clone().unwrap_or("/var/run/nutcracker/ratelimit.sock".into()),
+            topology: self.redis_type,
+            auth: &self.redis_auth,
+            sentinel_auth: &self.redis_sentinel_auth,
+            tls: self.redis_tls,
+            timeout: self.redis_timeout,
+        })?;
+        if let Some(path) = self.redis_password_file.clone() {
+            server = server.with_password_file(path);
+        }
+        let per_second = (self.redis_persecond == Some(Switch::On)).then(|| {
+            self.server(Deployment {
+                url_variable: "REDIS_PERSECOND_URL",
+                url: self.redis_persecond_url.clone().unwrap_or("/var/run/nutcracker/ratelimitpersecond.sock".into()),
+                topology: self.redis_persecond_type,
+                auth: &self.redis_persecond_auth,
+                sentinel_auth: &self.redis_persecond_sentinel_auth,
+                tls: self.redis_persecond_tls,
+                timeout: self.redis_persecond_timeout.unwrap_or(self.redis_timeout),
+            })
+        });
+        Ok(RedisOptions { server, per_second: per_second.transpose()? })
+    }
+
+    fn server(&self, deployment: Deployment<'_>) -> Result<RedisServer, Failure> {
+        let Deployment { url_variable, url, topology, auth, sentinel_auth, tls, timeout } = deployment;
+        let mut server =
+            RedisServer::parse(topology, url.expose()).map_err(|cause| format!("{url_variable}: {cause}"))?;
+        server = auth.iter().fold(server, RedisServer::with_auth);
+        server = sentinel_auth.iter().fold(server, RedisServer::with_sentinel_auth);
+        if tls == Some(Switch::On) || server.tls.is_some() {
+            let tls = ClientTls {
+                ca: self.redis_tls_cacert.clone(),
+                identity: self.redis_tls_client_cert.clone().zip(self.redis_tls_client_key.clone()),
+                skip_hostname_check: self.redis_tls_skip_hostname_verification == Some(Switch::On),
+            };
+            tls.load().map_err(|cause| format!("TLS for Redis: {cause}"))?;
+            server = server.with_tls(tls);
+        }
+        Ok(server.with_timeout(timeout))
+    }
+}
+
+/// Zero means no timeout to envoyproxy/ratelimit. Weir always has one.
+fn parse_timeout(text: &str) -> Result<Duration, String> {
+    let longest = Duration::from_secs(60);
+    parse_duration(text).map(|timeout| if timeout.is_zero() { longest } else { timeout.min(longest) })
+}

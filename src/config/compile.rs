@@ -1,0 +1,177 @@
+//! Checks parsed documents and builds the rule tree from them.
+
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use serde_saphyr::{Location, Spanned};
+
+use super::fault::{ConfigError, Report};
+use super::limit::{Limits, check_limits};
+use super::mapping::{Mapping, TextOr};
+use super::scalar::{parse_choice, parse_count, read};
+use super::schema::{Descriptor, Document, GroupByPrefix, ShardByKey, Text};
+use super::yaml::Source;
+use super::{Defaults, Loaded};
+use crate::rules::{Domain, Level, Rule, Rules, Selector, ShardBy, Subnets, parse_range};
+
+pub fn compile<'a>(sources: impl IntoIterator<Item = &'a Source>, defaults: &Defaults) -> Result<Loaded, ConfigError> {
+    let report = Report { source: "".into(), errors: Vec::new(), warnings: Vec::new() };
+    let mut compiler = Compiler { defaults, report };
+    let mut domains = HashMap::new();
+    for source in sources {
+        compiler.report.source = source.name.clone();
+        compiler.report.warnings.extend_from_slice(&source.warnings);
+        source.documents.iter().for_each(|document| compiler.add_document(document, &mut domains));
+    }
+    let Report { errors, warnings, .. } = compiler.report;
+    if !errors.is_empty() {
+        return Err(ConfigError { faults: errors });
+    }
+    let finish = |(name, (_, mut domain)): (&str, (_, Domain))| {
+        domain.rules.finish();
+        (name.as_bytes().into(), domain)
+    };
+    Ok(Loaded {
+        rules: Rules { domains: domains.into_iter().map(finish).collect(), defaults: defaults.clone() },
+        warnings,
+    })
+}
+
+/// Each domain, with the file that first named it.
+type Domains<'a> = HashMap<&'a str, (Arc<str>, Domain)>;
+
+struct Compiler<'a> {
+    defaults: &'a Defaults,
+    report: Report,
+}
+
+impl Compiler<'_> {
+    fn add_document<'a>(&mut self, mapping: &'a Mapping<Document>, domains: &mut Domains<'a>) {
+        let document = mapping.open(&mut self.report);
+        let (name, at) = document.domain.as_ref().map_or(("", mapping.location), |name| (&name.value, name.defined));
+        // A document that cannot join the others is still checked for further faults.
+        let mut rejected = Domain::default();
+        let domain = match domains.get(name) {
+            _ if name.is_empty() => {
+                self.report.error(at, "a limits file needs a `domain` that is not empty");
+                &mut rejected
+            }
+            Some((first, _)) if !self.defaults.merge_domains => {
+                self.report.error(
+                    at,
+                    format!(
+                        "duplicate domain {name:?}, first defined in {first}; MERGE_DOMAIN_CONFIG=true merges them"
+                    ),
+                );
+                &mut rejected
+            }
+            _ => &mut domains.entry(name).or_insert_with(|| (self.report.source.clone(), Domain::default())).1,
+        };
+        if let Some(written) = &document.shard_by
+            && let Some(shard_by) = self.shard_by(written)
+            && *domain.shard_by.get_or_insert(shard_by.clone()) != shard_by
+        {
+            self.report
+                .error(written.defined, format!("another part of the domain {name:?} has a different `shard_by`"));
+        }
+        self.add_rules(&document.descriptors, &mut domain.rules);
+    }
+
+    fn shard_by(&mut self, written: &Spanned<TextOr<ShardByKey>>) -> Option<ShardBy> {
+        let parsed = match &written.value {
+            TextOr::Text(text) => text.parse(),
+            TextOr::Nested(ShardByKey { key }) => match key.as_deref() {
+                None | Some("") => Err("expected a `key` that is not empty"),
+                Some(key) => Ok(ShardBy::Key(key.into())),
+            },
+        };
+        parsed.map_err(|cause| self.report.error(written.defined, format!("`shard_by`: {cause}"))).ok()
+    }
+
+    fn add_rules(&mut self, descriptors: &Option<Vec<Mapping<Descriptor>>>, level: &mut Level) {
+        for mapping in descriptors.as_deref().unwrap_or_default() {
+            let (descriptor, at) = (mapping.open(&mut self.report), mapping.location);
+            let key = descriptor.key.as_deref().unwrap_or_default();
+            let selector = self.selector(descriptor);
+            let rule = self.rule(descriptor);
+            if key.is_empty() {
+                self.report.error(at, "a descriptor needs a `key` that is not empty");
+            } else if let Err(claim) = level.insert(key, selector, rule) {
+                self.report.error(at, format!("duplicate descriptor: this level already has {claim}"));
+            }
+        }
+    }
+
+    fn selector(&mut self, descriptor: &Descriptor) -> Selector {
+        let value = descriptor.value.clone().filter(|value| !value.is_empty());
+        let Some(cidr) = &descriptor.cidr else { return value.map_or(Selector::Any, Selector::Value) };
+        if value.is_some() {
+            self.report.error(cidr.defined, "give either `value` or `cidr`, not both");
+        }
+        let written: Vec<(&str, Location)> = match &cidr.value {
+            TextOr::Text(text) => vec![(text, cidr.defined)],
+            TextOr::Nested(list) => list.iter().map(|text| (text.value.as_str(), text.defined)).collect(),
+        };
+        if written.is_empty() {
+            self.report.warn(cidr.defined, "`cidr` is empty, so this rule matches nothing");
+        }
+        let parse = |(text, at): (&str, Location)| {
+            let range = parse_range(text.trim());
+            if range.is_none() {
+                self.report.error(
+                    at,
+                    format!("expected an address range such as `10.0.0.0/8` or `2001:db8::/32`, not {text:?}"),
+                );
+            }
+            range
+        };
+        Selector::Ranges(written.into_iter().filter_map(parse).collect())
+    }
+
+    fn rule(&mut self, descriptor: &Descriptor) -> Rule {
+        let Limits { limits, unlimited, replaces } = check_limits(descriptor, self.defaults, &mut self.report);
+        let on_store_failure =
+            read(&descriptor.on_store_failure, &mut self.report, |text| parse_choice("on_store_failure", text));
+        let mut rule = Rule {
+            limits,
+            unlimited,
+            replaces,
+            shadow: descriptor.shadow_mode == Some(true),
+            quota: descriptor.quota_mode == Some(true),
+            share_threshold: self.share_threshold(descriptor),
+            subnets: descriptor.group_by_prefix.as_deref().map(|written| self.subnets(written)),
+            on_store_failure: on_store_failure.unwrap_or(self.defaults.on_store_failure),
+            message: descriptor.message.as_deref().filter(|text| !text.is_empty()).map(Arc::from),
+            metadata: descriptor.metadata.clone().filter(|fields| !fields.is_empty()).map(Arc::new),
+            children: Level::default(),
+        };
+        self.add_rules(&descriptor.descriptors, &mut rule.children);
+        rule.children.finish();
+        rule
+    }
+
+    fn share_threshold(&mut self, descriptor: &Descriptor) -> bool {
+        let Some(flag) = descriptor.share_threshold.as_ref().filter(|flag| flag.value) else { return false };
+        let is_pattern = [&descriptor.key, &descriptor.value].into_iter().flatten().any(|text| text.contains('*'));
+        if !is_pattern && descriptor.cidr.is_none() {
+            self.report.error(flag.defined, "`share_threshold` needs a `value` with `*` in it, or a `cidr`");
+        } else if descriptor.group_by_prefix.is_some() {
+            self.report.error(flag.defined, "give either `share_threshold` or `group_by_prefix`, not both");
+        }
+        true
+    }
+
+    fn subnets(&mut self, mapping: &Mapping<GroupByPrefix>) -> Subnets {
+        let GroupByPrefix { v4, v6 } = mapping.open(&mut self.report);
+        if v4.is_none() && v6.is_none() {
+            self.report.error(mapping.location, "`group_by_prefix` needs `v4`, `v6` or both");
+        }
+        let mut length = |written: &Option<Text>, longest: u64| {
+            read(written, &mut self.report, |text| match parse_count(text.trim_start_matches('/'))? {
+                length if length <= longest => Ok(length as u8),
+                _ => Err(format!("this prefix length may be at most {longest}")),
+            })
+        };
+        Subnets { v4: length(v4, 32), v6: length(v6, 128) }
+    }
+}

@@ -1,0 +1,80 @@
+//! What is wrong with a limits file, and where.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_saphyr::Location;
+
+/// A generated file can repeat one mistake a hundred thousand times.
+const MAX_SHOWN: usize = 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub source: Arc<str>,
+    /// The line and column, from 1.
+    pub position: Option<(u64, u64)>,
+    pub cause: String,
+}
+
+impl Fault {
+    pub fn new(source: &Arc<str>, location: Location, cause: impl Into<String>) -> Self {
+        let position = (location != Location::UNKNOWN).then(|| (location.line(), location.column()));
+        Self { source: source.clone(), position, cause: cause.into() }
+    }
+
+    /// The first few faults, and a count of the rest.
+    pub fn summarize(faults: &[Self]) -> impl Iterator<Item = String> {
+        let rest = faults.len().checked_sub(MAX_SHOWN).filter(|&rest| rest > 0).map(|rest| format!("and {rest} more"));
+        faults.iter().take(MAX_SHOWN).map(Self::to_string).chain(rest)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.position {
+            Some((line, column)) => write!(formatter, "{}:{line}:{column}: {}", self.source, self.cause),
+            None => write!(formatter, "{}: {}", self.source, self.cause),
+        }
+    }
+}
+
+/// The faults that keep limits from loading. Each prints as `file:line:column: cause`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", Fault::summarize(faults).collect::<Vec<_>>().join("\n"))]
+pub struct ConfigError {
+    pub(crate) faults: Vec<Fault>,
+}
+
+impl From<Fault> for ConfigError {
+    fn from(fault: Fault) -> Self {
+        Self { faults: vec![fault] }
+    }
+}
+
+/// Collects faults, so that one load reports them all.
+pub struct Report {
+    /// The file being checked.
+    pub source: Arc<str>,
+    pub errors: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Report {
+    pub fn error(&mut self, at: Location, cause: impl Into<String>) {
+        self.errors.push(Fault::new(&self.source, at, cause));
+    }
+
+    pub fn warn(&mut self, at: Location, cause: impl Into<String>) {
+        self.warnings.push(Fault::new(&self.source, at, cause));
+    }
+}
+
+/// Names an unknown word, and the nearest valid one or else all of them.
+pub fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
+    let lowercase: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
+    let scored = valid.iter().map(|candidate| (strsim::jaro_winkler(&lowercase, candidate), candidate));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((likeness, nearest)) if likeness > 0.7 => format!("unknown {what} {word:?}; did you mean `{nearest}`?"),
+        _ => format!("unknown {what} {word:?}; expected one of {}", valid.join(", ")),
+    }
+}

@@ -1,0 +1,173 @@
+//! Deserializes YAML mappings so that unknown keys are collected, with their positions, instead of ending the parse.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
+use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
+use serde_saphyr::{Location, Spanned};
+
+use super::fault::{Report, unknown};
+use super::schema::Text;
+
+/// envoyproxy/ratelimit accepts each of its keys at any depth, and ignores those that are out of place.
+const TOLERATED_ANYWHERE: [&str; 16] = [
+    "domain",
+    "key",
+    "value",
+    "descriptors",
+    "rate_limit",
+    "unit",
+    "requests_per_unit",
+    "unlimited",
+    "shadow_mode",
+    "quota_mode",
+    "name",
+    "replaces",
+    "detailed_metric",
+    "value_to_metric",
+    "share_threshold",
+    "metadata",
+];
+
+#[derive(Debug)]
+pub struct Mapping<T> {
+    fields: T,
+    pub location: Location,
+    strays: Vec<Text>,
+    valid_keys: &'static [&'static str],
+}
+
+impl<T> Mapping<T> {
+    /// Reports the keys that do not belong, and gives the rest.
+    pub fn open(&self, report: &mut Report) -> &T {
+        for Spanned { value: key, defined, .. } in &self.strays {
+            if TOLERATED_ANYWHERE.contains(&key.as_str()) {
+                report.warn(*defined, format!("`{key}` has no effect here; check its indentation"));
+            } else {
+                report.error(*defined, unknown("key", key, self.valid_keys));
+            }
+        }
+        &self.fields
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Mapping<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Spanned { value: Sieved { fields, strays, valid_keys }, defined, .. } = Spanned::deserialize(deserializer)?;
+        Ok(Self { fields, location: defined, strays, valid_keys })
+    }
+}
+
+struct Sieved<T> {
+    fields: T,
+    strays: Vec<Text>,
+    valid_keys: &'static [&'static str],
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sieved<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct SievingVisitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for SievingVisitor<T> {
+            type Value = Sieved<T>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("keys and values")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
+                let mut sieve = Sieve { entries, strays: Vec::new(), valid_keys: &[] };
+                let fields = T::deserialize(&mut sieve)?;
+                Ok(Sieved { fields, strays: sieve.strays, valid_keys: sieve.valid_keys })
+            }
+        }
+
+        deserializer.deserialize_struct("mapping", &[], SievingVisitor(PhantomData))
+    }
+}
+
+/// Passes a struct the keys that it declares, and keeps the others.
+struct Sieve<A> {
+    entries: A,
+    strays: Vec<Text>,
+    valid_keys: &'static [&'static str],
+}
+
+impl<'de, A: MapAccess<'de>> Deserializer<'de> for &mut Sieve<A> {
+    type Error = A::Error;
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        keys: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, A::Error> {
+        self.valid_keys = keys;
+        visitor.visit_map(self)
+    }
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, A::Error> {
+        visitor.visit_map(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit
+        unit_struct newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}
+
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for Sieve<A> {
+    type Error = A::Error;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+        while let Some(key) = self.entries.next_key::<Text>()? {
+            if self.valid_keys.contains(&key.value.as_str()) {
+                return seed.deserialize(StringDeserializer::new(key.value)).map(Some);
+            }
+            self.entries.next_value::<IgnoredAny>()?;
+            self.strays.push(key);
+        }
+        Ok(None)
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
+        self.entries.next_value_seed(seed)
+    }
+}
+
+/// A scalar, or a list or mapping. Serde's `untagged` would lose the positions within.
+#[derive(Debug)]
+pub enum TextOr<T> {
+    Text(String),
+    Nested(T),
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct TextOrVisitor<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOrVisitor<T> {
+            type Value = TextOr<T>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("text, a list or a mapping")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(TextOr::Text(text.to_owned()))
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(SeqAccessDeserializer::new(items)).map(TextOr::Nested)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(entries)).map(TextOr::Nested)
+            }
+        }
+
+        deserializer.deserialize_any(TextOrVisitor(PhantomData))
+    }
+}

@@ -1,0 +1,91 @@
+//! Turns limits files into validated [`Rules`]: `files` reads them, `yaml` parses them
+//! into the types of `schema`, and `compile` checks those and builds the tree.
+
+mod compile;
+mod fault;
+pub mod files;
+mod limit;
+mod mapping;
+mod scalar;
+mod schema;
+mod yaml;
+
+use std::time::Duration;
+
+pub use compile::compile;
+pub use fault::{ConfigError, Fault};
+use jiff::tz::TimeZone;
+pub use scalar::{parse_duration, parse_timezone};
+pub use yaml::parse;
+
+use crate::algorithm::{Unit, Window};
+use crate::rules::{Algorithm, Charging, OnStoreFailure, Rules, ShardBy};
+
+/// What applies where a limits file says nothing.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Defaults {
+    /// The `algorithm` of a limit.
+    pub algorithm: Algorithm,
+    /// The `max_delay` of a leaky bucket.
+    pub max_delay: Option<Duration>,
+    /// The `timezone` of a fixed window of a day or more.
+    pub timezone: Option<TimeZone>,
+    /// Whether weeks, months and years without a time zone follow the calendar.
+    pub calendar: bool,
+    /// The `charge` of a limit.
+    pub charge: Option<Charging>,
+    /// The `shard_by` of a domain. Unset, it suits the store.
+    pub shard_by: Option<ShardBy>,
+    /// The `on_store_failure` of a rule.
+    pub on_store_failure: OnStoreFailure,
+    /// Whether several documents may add rules to one domain.
+    pub merge_domains: bool,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            algorithm: Algorithm::default(),
+            max_delay: None,
+            timezone: None,
+            calendar: true,
+            charge: None,
+            shard_by: None,
+            on_store_failure: OnStoreFailure::default(),
+            merge_domains: false,
+        }
+    }
+}
+
+impl Defaults {
+    pub(crate) fn fixed_window(&self, unit: Unit, multiplier: u32, timezone: Option<&TimeZone>) -> Window {
+        let calendar = match timezone.or(self.timezone.as_ref()) {
+            _ if unit < Unit::Day => None,
+            // A day in UTC is 24 hours from the epoch, and shares that counter.
+            Some(zone) if unit == Unit::Day && zone.iana_name() == Some("UTC") => None,
+            Some(zone) => Some(zone.clone()),
+            None => (unit > Unit::Day && self.calendar).then_some(TimeZone::UTC),
+        };
+        Window { unit, multiplier, calendar }
+    }
+}
+
+/// Valid rules, and what is odd about them.
+#[derive(Debug)]
+pub struct Loaded {
+    pub rules: Rules,
+    pub warnings: Vec<Fault>,
+}
+
+impl Rules {
+    /// Reads the text of a limits file.
+    pub fn from_yaml(text: &str) -> Result<Self, ConfigError> {
+        Self::from_yaml_with(text, &Defaults::default())
+    }
+
+    /// Reads the text of a limits file under other defaults.
+    pub fn from_yaml_with(text: &str, defaults: &Defaults) -> Result<Self, ConfigError> {
+        Ok(compile([&parse("limits", text.as_bytes())?], defaults)?.rules)
+    }
+}

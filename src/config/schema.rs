@@ -1,0 +1,72 @@
+//! A limits file as written. Scalars stay text with their position, and `compile` gives them meaning.
+
+use serde::Deserialize;
+use serde_saphyr::Spanned;
+
+use super::mapping::{Mapping, TextOr};
+use crate::rules::Metadata;
+
+pub type Text = Spanned<String>;
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Document {
+    pub domain: Option<Text>,
+    /// Envoy Gateway writes one. It means nothing.
+    #[serde(rename = "name")]
+    pub _name: Option<String>,
+    pub shard_by: Option<Spanned<TextOr<ShardByKey>>>,
+    pub descriptors: Option<Vec<Mapping<Descriptor>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ShardByKey {
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Descriptor {
+    pub key: Option<String>,
+    pub value: Option<String>,
+    pub cidr: Option<Box<Spanned<TextOr<Vec<Text>>>>>,
+    pub group_by_prefix: Option<Box<Mapping<GroupByPrefix>>>,
+    pub rate_limit: Option<Box<Mapping<RateLimit>>>,
+    pub rate_limits: Option<Vec<Mapping<RateLimit>>>,
+    pub descriptors: Option<Vec<Mapping<Descriptor>>>,
+    pub shadow_mode: Option<bool>,
+    pub quota_mode: Option<bool>,
+    #[serde(rename = "detailed_metric")]
+    pub _detailed_metric: Option<bool>,
+    #[serde(rename = "value_to_metric")]
+    pub _value_to_metric: Option<bool>,
+    pub share_threshold: Option<Spanned<bool>>,
+    pub on_store_failure: Option<Text>,
+    pub message: Option<String>,
+    pub metadata: Option<Metadata>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct GroupByPrefix {
+    pub v4: Option<Text>,
+    pub v6: Option<Text>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct RateLimit {
+    pub requests_per_unit: Option<Text>,
+    pub unit: Option<Text>,
+    pub unit_multiplier: Option<Text>,
+    pub unlimited: Option<bool>,
+    pub name: Option<Text>,
+    pub replaces: Option<Vec<Mapping<Replaces>>>,
+    pub charge: Option<Text>,
+    pub algorithm: Option<Text>,
+    pub burst: Option<Text>,
+    pub max_delay: Option<Text>,
+    pub timezone: Option<Text>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Replaces {
+    pub name: Option<String>,
+}

@@ -1,0 +1,115 @@
+//! Parses one limits file. The YAML library's settings live here.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+use std::thread;
+
+use serde_saphyr::{DuplicateKeyPolicy, Error, Location, Options, UserMessageFormatter};
+
+use super::fault::{ConfigError, Fault};
+use super::mapping::Mapping;
+use super::schema::Document;
+use crate::limiter::request::MAX_ENTRIES;
+
+/// A level of descriptors is a list and a mapping. This allows as many levels as a call may have entries.
+const MAX_DEPTH: usize = 2 * MAX_ENTRIES + 10;
+const STACK_BYTES: usize = 64 << 20;
+
+/// The parser's words for common mistakes, and ours.
+const PLAINER_WORDS: [(&str, &str); 6] = [
+    ("expected sequence start", "expected a list, whose items each start with `-`"),
+    ("expected mapping start", "expected keys and values"),
+    ("invalid boolean", "expected `true` or `false`"),
+    ("tabs disallowed", "YAML is indented with spaces, not tabs"),
+    ("reference to unknown value", "this alias has no anchor; a value that starts with `*` needs quotes"),
+    ("while scanning an anchor or alias", "a value that starts with `*` or `&` needs quotes"),
+];
+
+/// One file, parsed but not yet checked.
+#[derive(Debug)]
+pub struct Source {
+    pub name: Arc<str>,
+    pub documents: Vec<Mapping<Document>>,
+    pub warnings: Vec<Fault>,
+}
+
+/// The parser recurses with large frames, so it does not rely on the caller's stack.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || parse_here(name, bytes));
+        let parser = parser.map_err(|error| Fault::new(&name.into(), Location::UNKNOWN, error.to_string()))?;
+        parser.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn parse_here(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
+    let name = Arc::from(name);
+    let text = decode(&name, bytes)?;
+    let read = |duplicates| serde_saphyr::from_multiple_with_options(&text, options(text.len(), duplicates));
+    let mut warnings = Vec::new();
+    let documents: Result<Vec<_>, Error> = match read(DuplicateKeyPolicy::Error) {
+        // envoyproxy/ratelimit keeps the last, so its files must load.
+        Err(error) if matches!(error.original_error(), Error::DuplicateMappingKey { .. }) => {
+            let location = error.location().unwrap_or(Location::UNKNOWN);
+            warnings.push(Fault::new(
+                &name,
+                location,
+                "this key is repeated, and only the last counts; is a `-` missing?",
+            ));
+            read(DuplicateKeyPolicy::LastWins)
+        }
+        first_try => first_try,
+    };
+    match documents {
+        Ok(documents) if documents.is_empty() => Err(Fault::new(&name, Location::UNKNOWN, "the file is empty").into()),
+        Ok(documents) => Ok(Source { name, documents, warnings }),
+        Err(error) => Err(fault(&name, &error).into()),
+    }
+}
+
+/// UTF-8, or whatever a byte order mark says.
+fn decode<'a>(name: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Fault> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
+        None => Ok(text),
+        Some((before, _)) => {
+            let line = before.rsplit('\n').next().unwrap_or_default();
+            let position = Some((before.matches('\n').count() as u64 + 1, line.chars().count() as u64 + 1));
+            Err(Fault { source: name.clone(), position, cause: "this is not UTF-8; save the file as UTF-8".into() })
+        }
+    }
+}
+
+fn options(file_bytes: usize, duplicate_keys: DuplicateKeyPolicy) -> Options {
+    // Aliases may multiply a file, but only in proportion to its size.
+    let events = 200_000 + 4 * file_bytes;
+    serde_saphyr::options! {
+        duplicate_keys: duplicate_keys,
+        coerce_quoted_scalars: true,
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: events },
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_events: events,
+            max_nodes: events,
+            max_aliases: events,
+            max_anchors: events,
+            max_merge_keys: events,
+            max_documents: events,
+            max_recorded_anchor_events: events,
+            enforce_alias_anchor_ratio: false,
+        },
+    }
+}
+
+fn fault(name: &Arc<str>, error: &Error) -> Fault {
+    let location = error.location().unwrap_or(Location::UNKNOWN);
+    let text = error.render_with_formatter(&UserMessageFormatter);
+    let cause = text.replace(&format!(" at line {}, column {}", location.line(), location.column()), "");
+    if error.budget_breach().is_some() || cause.contains("limit exceeded") {
+        return Fault::new(name, location, "the file nests too deeply, or its aliases expand to too much");
+    }
+    let plainer = PLAINER_WORDS.iter().find(|(jargon, _)| cause.contains(jargon));
+    Fault::new(name, location, plainer.map_or(cause.as_str(), |(_, plain)| plain))
+}

@@ -1,0 +1,96 @@
+//! What a caller is told.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::algorithm::Unit;
+use crate::rules::Metadata;
+use crate::store::StoreError;
+
+/// The answer to one call.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Decision {
+    /// Whether the call may go ahead.
+    pub admitted: bool,
+    /// One for each descriptor, in order.
+    pub statuses: Vec<Status>,
+    /// The `message` of the first refusing rule that has one.
+    pub message: Option<Arc<str>>,
+    /// How long a leaky bucket holds the call.
+    pub delay: Duration,
+}
+
+/// The answer for one descriptor.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether it is over one of its limits. A rule in shadow mode never is.
+    pub over_limit: bool,
+    /// Whether its rule is `unlimited`.
+    pub unlimited: bool,
+    /// The refusing limit with the longest wait, else the one with least remaining.
+    pub limit: Option<LimitStatus>,
+    pub(crate) quota: bool,
+    /// Its rule's, if it passed.
+    pub(crate) metadata: Option<Arc<Metadata>>,
+}
+
+/// One limit, and where its counter stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LimitStatus {
+    /// The units allowed in each window.
+    pub requests_per_unit: u64,
+    /// The window's unit.
+    pub unit: Unit,
+    /// How many units the window lasts.
+    pub unit_multiplier: u32,
+    /// The limit's `name`.
+    pub name: Option<Arc<str>>,
+    /// What is left after the call, and 0 on a refusing limit.
+    pub remaining: u64,
+    /// On a refusing limit, the wait after which the call would fit. Otherwise the time until the counter is unused.
+    pub reset: Duration,
+}
+
+impl LimitStatus {
+    /// Rounded up, since Envoy drops fractions and a caller who comes back early is refused again.
+    pub(crate) fn reset_seconds(&self) -> u64 {
+        self.reset.as_secs() + u64::from(self.reset.subsec_nanos() > 0)
+    }
+}
+
+impl Decision {
+    /// For a refused call, the whole seconds after which all its refusing limits have room.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let refusing = self.statuses.iter().filter(|status| status.over_limit && !self.admitted);
+        refusing
+            .filter_map(|status| status.limit.as_ref())
+            .map(LimitStatus::reset_seconds)
+            .max()
+            .map(Duration::from_secs)
+    }
+
+    /// The limit of the last descriptor that refuses by itself, else the first with least remaining.
+    pub(crate) fn tightest(&self) -> Option<&LimitStatus> {
+        let refusing = self.statuses.iter().rfind(|status| status.over_limit && !status.quota);
+        let limits = || self.statuses.iter().filter_map(|status| status.limit.as_ref());
+        refusing.and_then(|status| status.limit.as_ref()).or_else(|| limits().min_by_key(|limit| limit.remaining))
+    }
+}
+
+/// Why a call got no decision.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CallError {
+    /// The request is malformed. Nothing was charged.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// No rules have been set yet.
+    #[error("no limits are loaded yet")]
+    NoRules,
+    /// The store gave no answer, and a rule's `on_store_failure` is `error`.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

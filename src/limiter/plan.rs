@@ -1,0 +1,203 @@
+//! Matches a call's descriptors to rules, and works out what to ask of which counters.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashSet;
+use smallvec::SmallVec;
+
+use super::{Descriptor, Override, Request};
+use crate::algorithm::{Charge, MAX_UNITS, MAX_WINDOW, Operation, Role, Terms};
+use crate::clock::Millis;
+use crate::rules::{AliasKind, Limit, Match, Method, OnStoreFailure, Rule, Rules, ShardBy};
+use crate::store::{KeyPrefix, KeyedCharge, Part, Subject};
+
+pub struct Plan<'r> {
+    pub descriptors: Vec<Planned<'r>>,
+    /// For each charge, its limit.
+    pub limits: Vec<Cow<'r, Limit>>,
+    pub charges: Vec<KeyedCharge>,
+    pub ignored_refunds: u64,
+}
+
+/// What became of one descriptor.
+pub struct Planned<'r> {
+    pub rule: Option<&'r Rule>,
+    /// Whether Envoy's override stands in for the rule's limits and modes.
+    pub overridden: bool,
+    pub quota: bool,
+    pub refund: bool,
+    pub on_store_failure: OnStoreFailure,
+    pub charges: Range<usize>,
+}
+
+impl<'r> Planned<'r> {
+    /// The rule, unless it is overridden.
+    pub fn ruling(&self) -> Option<&'r Rule> {
+        self.rule.filter(|_| !self.overridden)
+    }
+
+    pub fn is_shadow(&self) -> bool {
+        self.ruling().is_some_and(|rule| rule.shadow)
+    }
+
+    pub fn is_unlimited(&self) -> bool {
+        self.ruling().is_some_and(|rule| rule.unlimited)
+    }
+}
+
+pub struct Planner<'r, 'a> {
+    pub rules: &'r Rules,
+    pub prefix: &'a KeyPrefix,
+    /// The tag where neither the domain nor the defaults set one.
+    pub shard_by: &'a ShardBy,
+    /// Whether every rule is a quota.
+    pub quota_mode: bool,
+    pub now: Millis,
+    /// How long the call can be held.
+    pub patience: Millis,
+}
+
+impl<'r> Planner<'r, '_> {
+    pub fn plan(&self, request: &Request) -> Plan<'r> {
+        let count = request.descriptors.len();
+        let (descriptors, limits, charges) =
+            (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut plan = Plan { descriptors, limits, charges, ignored_refunds: 0 };
+        let domain = self.rules.domains.get(&request.domain[..]);
+        let defaults = &self.rules.defaults;
+        let shard_by =
+            domain.and_then(|domain| domain.shard_by.as_ref()).or(defaults.shard_by.as_ref()).unwrap_or(self.shard_by);
+
+        let matches: SmallVec<[_; 4]> =
+            request.descriptors.iter().map(|descriptor| domain?.find(&descriptor.entries)).collect();
+        let ruling = request.descriptors.iter().zip(&matches).filter(|(descriptor, _)| descriptor.limit.is_none());
+        let replaced: HashSet<&Arc<str>> =
+            ruling.flat_map(|(_, found)| found).flat_map(|found| &found.rule.replaces).collect();
+
+        let mut a_quota_passes = false;
+        for (descriptor, found) in request.descriptors.iter().zip(&matches) {
+            let rule = found.as_ref().map(|found| found.rule);
+            let start = plan.limits.len();
+            let imposed = descriptor.limit.filter(|_| domain.is_some());
+            match imposed {
+                Some(imposed) => plan.limits.push(Cow::Owned(self.override_limit(imposed))),
+                None => {
+                    let kept = |limit: &&Limit| limit.name.as_ref().is_none_or(|name| !replaced.contains(name));
+                    plan.limits.extend(rule.iter().flat_map(|rule| &rule.limits).filter(kept).map(Cow::Borrowed));
+                }
+            }
+            let mut planned = Planned {
+                rule,
+                overridden: imposed.is_some(),
+                quota: self.quota_mode,
+                refund: descriptor.refund,
+                on_store_failure: rule.map_or(defaults.on_store_failure, |rule| rule.on_store_failure),
+                charges: start..plan.limits.len(),
+            };
+            if !planned.charges.is_empty() {
+                planned.quota |= planned.ruling().is_some_and(|rule| rule.quota);
+                let subject = self.subject(request, descriptor, found.as_ref(), shard_by);
+                self.add_charges(&mut plan, &planned, &subject, request.cost_of(descriptor));
+            }
+            let cannot_be_over = planned.charges.is_empty() || planned.is_shadow() || descriptor.refund;
+            a_quota_passes |= planned.quota && cannot_be_over && !planned.is_unlimited();
+            plan.descriptors.push(planned);
+        }
+
+        if a_quota_passes {
+            let quotas = plan.charges.iter_mut().filter(|keyed| keyed.charge.role.is_quota());
+            quotas.for_each(|keyed| keyed.charge.role = Role::Watched);
+        }
+        total_repeated_counters(&mut plan.charges);
+        plan
+    }
+
+    fn override_limit(&self, Override { requests_per_unit, unit, unit_multiplier }: Override) -> Limit {
+        let defaults = &self.rules.defaults;
+        let multiplier = u64::from(unit_multiplier).clamp(1, MAX_WINDOW / unit.length()) as u32;
+        let window = defaults.fixed_window(unit, multiplier, None);
+        Limit {
+            requests: requests_per_unit.min(MAX_UNITS),
+            window,
+            method: Method::FixedWindow,
+            charging: defaults.charge,
+            name: None,
+        }
+    }
+
+    fn subject(
+        &self,
+        request: &Request,
+        descriptor: &Descriptor,
+        found: Option<&Match<'_>>,
+        shard_by: &ShardBy,
+    ) -> Subject {
+        let aliases = found.map_or(&[][..], |found| &found.aliases);
+        let parts = descriptor.entries.iter().enumerate().map(|(index, entry)| {
+            // As in envoyproxy/ratelimit, an override counts each value of a shared pattern apart.
+            let applies = |kind| kind != AliasKind::Pattern || descriptor.limit.is_none();
+            match aliases.iter().find(|alias| alias.entry == index && applies(alias.kind)) {
+                Some(alias) => {
+                    Part { key: &entry.key, value: alias.value.as_bytes(), group: alias.kind != AliasKind::Address }
+                }
+                None => Part { key: &entry.key, value: &entry.value, group: false },
+            }
+        });
+        self.prefix.subject(&request.domain, parts, shard_by)
+    }
+
+    fn add_charges(&self, plan: &mut Plan<'_>, planned: &Planned<'_>, subject: &Subject, cost: u64) {
+        for (position, limit) in plan.limits[planned.charges.clone()].iter().enumerate() {
+            let terms = limit.terms(self.now, self.patience);
+            let role = match (planned.is_shadow() || planned.refund, planned.quota, position) {
+                (true, ..) => Role::Watched,
+                (_, false, _) => Role::Enforced,
+                (_, true, 0) => Role::Quota,
+                (_, true, _) => Role::SameQuota,
+            };
+            let (operation, cost) = match planned.refund {
+                true if limit.ignores_refund(cost) => {
+                    plan.ignored_refunds += 1;
+                    (Operation::Refund, 0)
+                }
+                true => (Operation::Refund, cost),
+                false => (limit.operation(cost), cost),
+            };
+            let charge = Charge { terms, operation, role, cost, demand: terms.room_needed(cost), repeated: false };
+            plan.charges.push(KeyedCharge { key: subject.counter(&limit.window, &terms), charge });
+        }
+    }
+}
+
+/// Gives every mention of a counter the demand of all of them.
+fn total_repeated_counters(charges: &mut [KeyedCharge]) {
+    if charges.len() < 2 {
+        return;
+    }
+    let mut order: SmallVec<[usize; 8]> = (0..charges.len()).collect();
+    order.sort_by_key(|&index| charges[index].key.as_bytes());
+    let groups = order.chunk_by(|&a, &b| charges[a].key.as_bytes() == charges[b].key.as_bytes());
+    for mentions in groups.filter(|mentions| mentions.len() > 1).collect::<Vec<_>>() {
+        let (mut ahead, mut demand) = (0, 1);
+        for charge in
+            mentions.iter().map(|&index| &charges[index].charge).filter(|charge| charge.operation != Operation::Refund)
+        {
+            demand = ahead + charge.demand;
+            ahead = (ahead + charge.cost).min(MAX_UNITS);
+        }
+        for &index in mentions {
+            (charges[index].charge.demand, charges[index].charge.repeated) = (demand, true);
+        }
+    }
+}
+
+impl Plan<'_> {
+    pub fn can_hold(&self) -> bool {
+        let is_leaky =
+            |terms| matches!(terms, Terms::Bucket(bucket) if bucket.patience.is_some_and(|patience| patience > 0));
+        let mut holding = self.descriptors.iter().filter(|planned| !planned.is_shadow());
+        holding.any(|planned| self.charges[planned.charges.clone()].iter().any(|keyed| is_leaky(keyed.charge.terms)))
+    }
+}

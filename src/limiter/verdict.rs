@@ -1,0 +1,128 @@
+//! Turns what the store said of each charge into the call's decision.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use hashbrown::HashMap;
+
+use super::plan::{Plan, Planned};
+use super::{Decision, LimitStatus, Status};
+use crate::algorithm::{Operation, Reading, admits};
+use crate::clock::Millis;
+use crate::store::KeyedCharge;
+
+/// What is known of one charge.
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome {
+    Read(Reading),
+    /// Refused without a reading, with the wait to advertise.
+    Refused(Millis),
+    /// Not counted, and in nobody's way.
+    Unknown,
+}
+
+impl Outcome {
+    fn has_room(&self) -> bool {
+        match self {
+            Self::Read(reading) => reading.room,
+            Self::Refused(_) => false,
+            Self::Unknown => true,
+        }
+    }
+}
+
+pub fn is_admitted(charges: &[KeyedCharge], outcomes: &[Outcome]) -> bool {
+    admits(charges.iter().zip(outcomes).map(|(keyed, outcome)| (keyed.charge.role, outcome.has_room())))
+}
+
+pub struct Verdict<'a> {
+    plan: &'a Plan<'a>,
+    charges: &'a [KeyedCharge],
+    outcomes: &'a [Outcome],
+    /// Where each repeated counter stands once the call is done.
+    last_readings: HashMap<&'a [u8], &'a Reading>,
+}
+
+impl<'a> Verdict<'a> {
+    pub fn new(plan: &'a Plan<'a>, charges: &'a [KeyedCharge], outcomes: &'a [Outcome]) -> Self {
+        let mut last_readings = HashMap::new();
+        for (keyed, outcome) in charges.iter().zip(outcomes).filter(|(keyed, _)| keyed.charge.repeated) {
+            if let Outcome::Read(reading) = outcome {
+                last_readings.insert(keyed.key.as_bytes(), reading);
+            }
+        }
+        Self { plan, charges, outcomes, last_readings }
+    }
+
+    pub fn decision(&self) -> Decision {
+        let admitted = is_admitted(self.charges, self.outcomes);
+        let descriptors = &self.plan.descriptors;
+        let statuses: Vec<Status> = descriptors.iter().map(|planned| self.status(planned)).collect();
+        let (message, delay) = if admitted {
+            let enforced = descriptors.iter().filter(|planned| !planned.is_shadow());
+            (
+                None,
+                enforced.flat_map(|planned| planned.charges.clone()).map(|index| self.delay(index)).max().unwrap_or(0),
+            )
+        } else {
+            // A spent quota is not the reason, if a limit refuses by itself.
+            let by_quota = !statuses.iter().any(|status| status.over_limit && !status.quota);
+            let mut refusing =
+                descriptors.iter().zip(&statuses).filter(|(_, status)| status.over_limit && status.quota == by_quota);
+            (refusing.find_map(|(planned, _)| planned.rule?.message.clone()), 0)
+        };
+        Decision { admitted, statuses, message, delay: Duration::from_millis(delay) }
+    }
+
+    fn status(&self, planned: &Planned<'_>) -> Status {
+        let refuses = planned.charges.clone().any(|index| !self.outcomes[index].has_room());
+        let standing = planned.charges.clone().filter(|&index| self.outcomes[index].has_room() != refuses);
+        let limits = standing.filter_map(|index| self.limit_status(index));
+        let over_limit = refuses && !planned.is_shadow();
+        let passed = planned.ruling().filter(|_| !over_limit && !planned.charges.is_empty());
+        Status {
+            over_limit,
+            unlimited: planned.is_unlimited(),
+            limit: if refuses {
+                limits.min_by_key(|limit| Reverse(limit.reset))
+            } else {
+                limits.min_by_key(|limit| limit.remaining)
+            },
+            quota: planned.quota,
+            metadata: passed.and_then(|rule| rule.metadata.clone()),
+        }
+    }
+
+    fn limit_status(&self, index: usize) -> Option<LimitStatus> {
+        let (KeyedCharge { key, charge }, limit) = (&self.charges[index], &self.plan.limits[index]);
+        let (remaining, reset) = match &self.outcomes[index] {
+            Outcome::Unknown => return None,
+            Outcome::Refused(wait) => (0, *wait),
+            Outcome::Read(reading) if reading.room => {
+                (reading.remaining(&charge.terms), reading.until_unused(&charge.terms))
+            }
+            Outcome::Read(reading) => {
+                let last = self.last_readings.get(key.as_bytes()).unwrap_or(&reading);
+                (0, last.until_room(&charge.terms, charge.demand).max(1))
+            }
+        };
+        Some(LimitStatus {
+            requests_per_unit: limit.requests,
+            unit: limit.window.unit,
+            unit_multiplier: limit.window.multiplier,
+            name: limit.name.clone(),
+            remaining,
+            reset: Duration::from_millis(reset),
+        })
+    }
+
+    fn delay(&self, index: usize) -> Millis {
+        let charge = &self.charges[index].charge;
+        match &self.outcomes[index] {
+            Outcome::Read(reading) if charge.operation != Operation::Refund => {
+                reading.delay(&charge.terms, charge.cost)
+            }
+            _ => 0,
+        }
+    }
+}

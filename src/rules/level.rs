@@ -1,0 +1,124 @@
+//! The rules at one level of the tree, and which of them an entry takes.
+
+use std::net::IpAddr;
+
+use hashbrown::HashMap;
+use ipnet::IpNet;
+
+use super::Rule;
+use super::ranges::{Ranges, parse_address};
+use super::wildcard::Wildcard;
+
+/// Which values of its key a rule is for.
+pub enum Selector {
+    Any,
+    /// A value, or a pattern if it holds `*`.
+    Value(String),
+    Ranges(Vec<IpNet>),
+}
+
+/// How an entry came to its rule.
+#[derive(Clone, Copy)]
+pub enum Via<'r> {
+    Value,
+    Range(IpNet, IpAddr),
+    Pattern(&'r str),
+    Key,
+}
+
+#[derive(Debug, Default)]
+pub struct Level(Option<Box<Index>>);
+
+#[derive(Debug, Default)]
+struct Index {
+    rules: Vec<Rule>,
+    by_key: HashMap<Box<[u8]>, Branches>,
+    /// Rules with `*` in their key, matched against `key_value` as envoyproxy/ratelimit does.
+    key_patterns: Vec<(Wildcard, usize)>,
+}
+
+/// Positions in `Index::rules`.
+#[derive(Debug, Default)]
+struct Branches {
+    /// With a place in `patterns`, if the value is one.
+    values: HashMap<Box<[u8]>, (usize, Option<usize>)>,
+    ranges: Ranges,
+    patterns: Vec<(Wildcard, usize)>,
+    any: Option<usize>,
+}
+
+impl Level {
+    /// On a clash with an earlier rule, returns what both claim.
+    pub fn insert(&mut self, key: &str, selector: Selector, rule: Rule) -> Result<(), String> {
+        let index = self.0.get_or_insert_default();
+        let position = index.rules.len();
+        index.rules.push(rule);
+        let branches = index.by_key.entry(key.as_bytes().into()).or_default();
+        match &selector {
+            Selector::Any if branches.any.replace(position).is_some() => {
+                return Err(format!("key {key:?} with no value"));
+            }
+            Selector::Any => {}
+            Selector::Value(value) => {
+                let pattern = value.contains('*').then_some(branches.patterns.len());
+                branches.patterns.extend(pattern.map(|_| (Wildcard::new(value), position)));
+                if branches.values.insert(value.as_bytes().into(), (position, pattern)).is_some() {
+                    return Err(format!("key {key:?} with value {value:?}"));
+                }
+            }
+            Selector::Ranges(ranges) => {
+                if let Some(taken) = ranges.iter().find(|&&range| !branches.ranges.insert(range, position)) {
+                    return Err(format!("key {key:?} with cidr {taken}"));
+                }
+            }
+        }
+        match selector {
+            Selector::Any if key.contains('*') => index.key_patterns.push((Wildcard::new(key), position)),
+            Selector::Value(value) if key.contains('*') => {
+                index.key_patterns.push((Wildcard::new(&format!("{key}_{value}")), position));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Call once, after the last insertion.
+    pub fn finish(&mut self) {
+        if let Some(index) = &mut self.0 {
+            index.rules.shrink_to_fit();
+            index.by_key.values_mut().for_each(|branches| branches.ranges.finish());
+        }
+    }
+
+    /// The exact value, else the longest range, else the first pattern, else the key alone.
+    pub(super) fn find(&self, key: &[u8], value: &[u8]) -> Option<(&Rule, Via<'_>)> {
+        let index = self.0.as_ref()?;
+        let branches = index.by_key.get(key);
+        let (position, via) = (branches.and_then(|branches| branches.find(value)))
+            .or_else(|| {
+                (!index.key_patterns.is_empty()).then(|| first_match(&index.key_patterns, &[key, value].join(&b'_')))?
+            })
+            .or_else(|| Some((branches?.any?, Via::Key)))?;
+        Some((&index.rules[position], via))
+    }
+}
+
+impl Branches {
+    fn find(&self, value: &[u8]) -> Option<(usize, Via<'_>)> {
+        // A value that spells a pattern out takes that pattern, not an earlier one.
+        if let Some(&(position, pattern)) = self.values.get(value) {
+            return Some((position, pattern.map_or(Via::Value, |at| Via::Pattern(self.patterns[at].0.text()))));
+        }
+        if !self.ranges.is_empty()
+            && let Some(address) = parse_address(value)
+            && let Some((range, position)) = self.ranges.find(address)
+        {
+            return Some((position, Via::Range(range, address)));
+        }
+        first_match(&self.patterns, value)
+    }
+}
+
+fn first_match<'r>(patterns: &'r [(Wildcard, usize)], text: &[u8]) -> Option<(usize, Via<'r>)> {
+    patterns.iter().find(|(pattern, _)| pattern.matches(text)).map(|(pattern, at)| (*at, Via::Pattern(pattern.text())))
+}

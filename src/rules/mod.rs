@@ -1,0 +1,142 @@
+//! The validated limits, as a tree for each domain, and the matching of descriptors against it.
+
+mod level;
+mod limit;
+mod ranges;
+mod wildcard;
+
+use std::borrow::Cow;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use hashbrown::HashMap;
+use smallvec::SmallVec;
+
+use self::level::Via;
+pub use self::level::{Level, Selector};
+pub use self::limit::{Algorithm, Charging, Limit, Method};
+pub use self::ranges::{Subnets, parse_range};
+use crate::config::Defaults;
+use crate::limiter::Entry;
+
+/// A whole set of limits, ready for a [`Limiter`](crate::Limiter).
+#[derive(Debug)]
+pub struct Rules {
+    pub(crate) domains: HashMap<Box<[u8]>, Domain>,
+    /// What applies where no file speaks, as for Envoy's overrides.
+    pub(crate) defaults: Defaults,
+}
+
+#[derive(Debug, Default)]
+pub struct Domain {
+    pub shard_by: Option<ShardBy>,
+    pub rules: Level,
+}
+
+/// One descriptor of a limits file.
+#[derive(Debug)]
+pub struct Rule {
+    pub limits: Vec<Limit>,
+    pub unlimited: bool,
+    /// The names of limits that are dropped from a call that matches this rule.
+    pub replaces: Vec<Arc<str>>,
+    pub shadow: bool,
+    pub quota: bool,
+    pub share_threshold: bool,
+    pub subnets: Option<Subnets>,
+    pub on_store_failure: OnStoreFailure,
+    pub message: Option<Arc<str>>,
+    pub metadata: Option<Arc<Metadata>>,
+    pub children: Level,
+}
+
+pub type Metadata = serde_json::Map<String, serde_json::Value>;
+
+/// What a rule's calls get while the store does not answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum OnStoreFailure {
+    /// A prompt error, so that the caller's own policy decides.
+    #[default]
+    Error,
+    /// Admitted, and not counted.
+    Allow,
+    /// Refused.
+    Deny,
+    /// Counted by this replica alone.
+    Local,
+}
+
+/// What a counter's hash tag is made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ShardBy {
+    /// The domain: every call is one EVAL.
+    Domain,
+    /// The descriptor's entries: load spreads over a cluster.
+    Descriptor,
+    /// The value of the entry with this key, or the domain where there is none.
+    Key(Box<str>),
+}
+
+impl FromStr for ShardBy {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let key = text.trim_matches(['{', '}']).strip_prefix("key").and_then(|rest| rest.strip_prefix([':', '=']));
+        match key.map(str::trim) {
+            Some(key) if !key.is_empty() => Ok(Self::Key(key.into())),
+            _ if text.eq_ignore_ascii_case("domain") => Ok(Self::Domain),
+            _ if text.eq_ignore_ascii_case("descriptor") => Ok(Self::Descriptor),
+            _ => Err("expected `domain`, `descriptor` or `{key: NAME}`"),
+        }
+    }
+}
+
+/// The rule at exactly a descriptor's depth.
+pub struct Match<'r> {
+    pub rule: &'r Rule,
+    pub aliases: SmallVec<[Alias<'r>; 1]>,
+}
+
+/// What stands for one entry's value in a counter's identity.
+pub struct Alias<'r> {
+    pub entry: usize,
+    pub value: Cow<'r, str>,
+    pub kind: AliasKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AliasKind {
+    /// The usual spelling of an address.
+    Address,
+    Subnet,
+    Pattern,
+}
+
+impl Domain {
+    /// Goes down one level for each entry, and never back.
+    pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
+        let (mut level, mut found, mut aliases) = (&self.rules, None, SmallVec::new());
+        for (entry, Entry { key, value }) in entries.iter().enumerate() {
+            let (rule, via) = level.find(key, value)?;
+            aliases.extend(rule.alias(via, value).map(|(value, kind)| Alias { entry, value, kind }));
+            (level, found) = (&rule.children, Some(rule));
+        }
+        Some(Match { rule: found?, aliases })
+    }
+}
+
+impl Rule {
+    fn alias<'r>(&self, via: Via<'r>, value: &[u8]) -> Option<(Cow<'r, str>, AliasKind)> {
+        let address = match via {
+            Via::Pattern(pattern) if self.share_threshold => return Some((pattern.into(), AliasKind::Pattern)),
+            Via::Range(range, _) if self.share_threshold => return Some((range.to_string().into(), AliasKind::Subnet)),
+            Via::Range(_, address) => address,
+            _ => self.subnets.and_then(|_| ranges::parse_address(value))?,
+        };
+        Some(match self.subnets.and_then(|subnets| subnets.of(address)) {
+            Some(subnet) => (subnet.to_string().into(), AliasKind::Subnet),
+            None => (address.to_string().into(), AliasKind::Address),
+        })
+    }
+}

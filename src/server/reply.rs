@@ -1,0 +1,158 @@
+//! From a decision to Envoy's response message.
+
+use bytes::Bytes;
+use prost_types::value::Kind;
+use prost_types::{ListValue, Struct};
+use serde_json::{Value, json};
+
+use crate::algorithm::Unit;
+use crate::limiter::{Decision, Descriptor, LimitStatus, Request, Status};
+use crate::proto::rate_limit_response::rate_limit::Unit as WireUnit;
+use crate::proto::rate_limit_response::{Code, DescriptorStatus, RateLimit};
+use crate::proto::{HeaderValue, RateLimitResponse};
+use crate::rules::Metadata;
+
+#[derive(Clone, Debug)]
+pub struct ReplyOptions {
+    pub headers: Option<LimitHeaders>,
+    pub dynamic_metadata: bool,
+    /// Off, a window of several units goes out with no unit, since an older Envoy would print a false `w=`.
+    pub unit_multiplier: bool,
+}
+
+/// The names of the three headers.
+#[derive(Clone, Debug)]
+pub struct LimitHeaders {
+    pub limit: String,
+    pub remaining: String,
+    pub reset: String,
+}
+
+impl ReplyOptions {
+    pub fn build(&self, request: &Request, decision: &Decision) -> RateLimitResponse {
+        RateLimitResponse {
+            overall_code: code(!decision.admitted).into(),
+            statuses: decision.statuses.iter().map(|status| self.status(status)).collect(),
+            response_headers_to_add: self.headers(decision).map(Vec::from).unwrap_or_default(),
+            raw_body: decision.message.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes())).unwrap_or_default(),
+            dynamic_metadata: self.metadata(request, decision).map(to_struct),
+        }
+    }
+
+    pub fn headers(&self, decision: &Decision) -> Option<[HeaderValue; 3]> {
+        let (names, limit) = (self.headers.as_ref()?, decision.tightest()?);
+        let figures = [
+            (&names.limit, limit.requests_per_unit),
+            (&names.remaining, limit.remaining),
+            (&names.reset, limit.reset_seconds()),
+        ];
+        Some(figures.map(|(name, figure)| HeaderValue { key: name.clone(), value: figure.to_string() }))
+    }
+
+    pub fn metadata(&self, request: &Request, decision: &Decision) -> Option<Metadata> {
+        if !self.dynamic_metadata {
+            return None;
+        }
+        let mut of_rules = Metadata::new();
+        decision
+            .statuses
+            .iter()
+            .filter_map(|status| status.metadata.as_deref())
+            .for_each(|more| merge(&mut of_rules, more));
+        Some(present([
+            ("domain", Some(json!(String::from_utf8_lossy(&request.domain)))),
+            ("descriptors", Some(request.descriptors.iter().map(describe).collect())),
+            ("hitsAddend", request.cost.map(Value::from)),
+            ("metadata", (!of_rules.is_empty()).then_some(of_rules.into())),
+        ]))
+    }
+
+    fn status(&self, status: &Status) -> DescriptorStatus {
+        let reset = |limit: &LimitStatus| prost_types::Duration { seconds: limit.reset_seconds() as i64, nanos: 0 };
+        DescriptorStatus {
+            code: code(status.over_limit).into(),
+            current_limit: status.limit.as_ref().map(|limit| self.limit(limit)),
+            limit_remaining: remaining(status),
+            duration_until_reset: status.limit.as_ref().map(reset),
+        }
+    }
+
+    fn limit(&self, limit: &LimitStatus) -> RateLimit {
+        let multiplier = Some(limit.unit_multiplier).filter(|&multiplier| multiplier > 1);
+        RateLimit {
+            requests_per_unit: saturate(limit.requests_per_unit),
+            unit: if multiplier.is_none() || self.unit_multiplier { unit(limit.unit) } else { WireUnit::Unknown }
+                .into(),
+            // Envoy puts the name between quotes in a header, unescaped.
+            name: limit.name.as_deref().map(|name| name.replace('\\', "\\\\").replace('"', "\\\"")).unwrap_or_default(),
+            unit_multiplier: multiplier.filter(|_| self.unit_multiplier),
+        }
+    }
+}
+
+pub fn code(over_limit: bool) -> Code {
+    if over_limit { Code::OverLimit } else { Code::Ok }
+}
+
+pub fn remaining(status: &Status) -> u32 {
+    if status.unlimited { u32::MAX } else { status.limit.as_ref().map_or(0, |limit| saturate(limit.remaining)) }
+}
+
+pub fn saturate(count: u64) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
+}
+
+pub fn unit(unit: Unit) -> WireUnit {
+    match unit {
+        Unit::Second => WireUnit::Second,
+        Unit::Minute => WireUnit::Minute,
+        Unit::Hour => WireUnit::Hour,
+        Unit::Day => WireUnit::Day,
+        Unit::Week => WireUnit::Week,
+        Unit::Month => WireUnit::Month,
+        Unit::Year => WireUnit::Year,
+    }
+}
+
+/// Envoy cannot parse a reply with invalid UTF-8 in it, and would let the request through.
+fn describe(descriptor: &Descriptor) -> Value {
+    let text = String::from_utf8_lossy;
+    let entries = descriptor.entries.iter().map(|entry| format!("{}={}", text(&entry.key), text(&entry.value)));
+    // Protobuf's text format, which leaves out a zero.
+    let limit = descriptor.limit.map(|limit| match (limit.requests_per_unit, unit(limit.unit).as_str_name()) {
+        (0, unit) => format!("unit:{unit}"),
+        (requests, unit) => format!("requests_per_unit:{requests} unit:{unit}"),
+    });
+    let cost = descriptor.cost.map(Value::from);
+    present([("entries", Some(entries.collect())), ("limit", limit.map(Value::from)), ("hitsAddend", cost)]).into()
+}
+
+fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Metadata {
+    fields.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+/// A deep merge in which the first value wins.
+fn merge(into: &mut Metadata, more: &Metadata) {
+    for (name, value) in more {
+        match (into.get_mut(name), value) {
+            (Some(Value::Object(into)), Value::Object(more)) => merge(into, more),
+            (Some(_), _) => {}
+            (None, _) => drop(into.insert(name.clone(), value.clone())),
+        }
+    }
+}
+
+fn to_struct(fields: Metadata) -> Struct {
+    Struct { fields: fields.into_iter().map(|(name, value)| (name, to_value(value))).collect() }
+}
+
+fn to_value(value: Value) -> prost_types::Value {
+    prost_types::Value::from(match value {
+        Value::Null => Kind::NullValue(0),
+        Value::Bool(flag) => Kind::BoolValue(flag),
+        Value::Number(number) => Kind::NumberValue(number.as_f64().unwrap_or_default()),
+        Value::String(text) => Kind::StringValue(text),
+        Value::Array(items) => Kind::ListValue(ListValue { values: items.into_iter().map(to_value).collect() }),
+        Value::Object(fields) => Kind::StructValue(to_struct(fields)),
+    })
+}

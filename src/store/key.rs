@@ -1,0 +1,216 @@
+//! Names counters. The layout is a stored format, described in docs/storage.md.
+
+use std::ops::Range;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use data_encoding::HEXLOWER;
+use smallvec::SmallVec;
+
+use crate::algorithm::{Terms, Unit, Window};
+use crate::rules::ShardBy;
+
+const FORMAT_VERSION: &[u8] = b"w1:";
+
+/// Longer text becomes a digest, so that a key's length is bounded.
+const LONGEST_TEXT: usize = 64;
+const LONGEST_ENTRIES: usize = 200;
+/// 160 bits of SHA-256.
+const DIGEST_BYTES: usize = 20;
+
+type Buffer = SmallVec<[u8; 64]>;
+
+/// A counter's name, which holds exactly one non-empty `{tag}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Key {
+    bytes: Buffer,
+    tag: Range<u32>,
+    per_second: bool,
+}
+
+impl Key {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn tag(&self) -> &[u8] {
+        &self.bytes[self.tag.start as usize..self.tag.end as usize]
+    }
+
+    /// Whether the window is one second, which may have a Redis of its own.
+    pub fn is_per_second(&self) -> bool {
+        self.per_second
+    }
+}
+
+/// One entry of a counter's identity.
+#[derive(Clone, Copy, Debug)]
+pub struct Part<'a> {
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+    /// Whether the value names a group of values, such as a pattern or a subnet.
+    /// No caller's value can stand for a group.
+    pub group: bool,
+}
+
+/// The operator's prefix and the format's version.
+#[derive(Clone, Debug)]
+pub struct KeyPrefix(Vec<u8>);
+
+impl KeyPrefix {
+    pub fn new(prefix: &str) -> Self {
+        let braceless = prefix.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
+        Self([braceless.as_bytes(), FORMAT_VERSION].concat())
+    }
+
+    /// A key that no counter has, for asking whether Redis works.
+    pub fn probe(&self) -> Vec<u8> {
+        [&self.0[..], b"{probe}"].concat()
+    }
+
+    /// The start of the keys of one descriptor's counters.
+    pub fn subject<'a>(
+        &self,
+        domain: &[u8],
+        parts: impl Iterator<Item = Part<'a>> + Clone,
+        shard_by: &ShardBy,
+    ) -> Subject {
+        let tagged_value = match shard_by {
+            ShardBy::Key(name) => parts.clone().find(|part| part.key == name.as_bytes() && !part.value.is_empty()),
+            _ => None,
+        };
+        let tags_entries = *shard_by == ShardBy::Descriptor && parts.clone().next().is_some();
+
+        let mut bytes = Buffer::from_slice(&self.0);
+        if tags_entries || tagged_value.is_some() {
+            push_text(&mut bytes, domain);
+        }
+        bytes.push(b'{');
+        let tag_start = bytes.len() as u32;
+        if tags_entries {
+            push_entries(&mut bytes, parts.clone());
+        } else {
+            push_text(&mut bytes, tagged_value.map_or(domain, |part| part.value));
+        }
+        let tag = tag_start..bytes.len() as u32;
+        bytes.push(b'}');
+        if !tags_entries {
+            push_entries(&mut bytes, parts);
+        }
+        bytes.push(b'|');
+        Subject(Key { bytes, tag, per_second: false })
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Subject(Key);
+
+impl Subject {
+    pub fn counter(&self, window: &Window, terms: &Terms) -> Key {
+        let Key { bytes, tag, .. } = &self.0;
+        let mut bytes = Buffer::from_slice(bytes);
+        let (count, letter) = window_label(window);
+        bytes.extend_from_slice(itoa::Buffer::new().format(count).as_bytes());
+        bytes.push(letter);
+        match terms {
+            Terms::FixedWindow { end, .. } => {
+                // A key for each window, so that replicas whose clocks differ never reset one another's counts.
+                bytes.push(b'.');
+                push_base36(&mut bytes, end / if window.calendar.is_some() { 1_000 } else { window.length() });
+            }
+            Terms::SlidingWindow { .. } => bytes.extend_from_slice(b"-sw"),
+            Terms::SlidingLog { .. } => bytes.extend_from_slice(b"-sl"),
+            Terms::Bucket(bucket) => bytes.extend_from_slice(if bucket.patience.is_some() { b"-lb" } else { b"-tb" }),
+        }
+        Key { bytes, tag: tag.clone(), per_second: window.length() == Unit::Second.length() }
+    }
+}
+
+/// Windows of one length get one label, however the file spells them. Calendar periods get capitals.
+fn window_label(window: &Window) -> (u64, u8) {
+    let initial = |unit: Unit| unit.name().as_bytes()[0];
+    if window.calendar.is_some() {
+        return (window.multiplier.into(), initial(window.unit).to_ascii_uppercase());
+    }
+    let length = window.length();
+    let mut units = [Unit::Day, Unit::Hour, Unit::Minute].into_iter();
+    let unit = units.find(|unit| length.is_multiple_of(unit.length())).unwrap_or(Unit::Second);
+    (length / unit.length(), initial(unit))
+}
+
+fn push_entries<'a>(bytes: &mut Buffer, parts: impl Iterator<Item = Part<'a>>) {
+    let start = bytes.len();
+    for (index, part) in parts.enumerate() {
+        if index > 0 {
+            bytes.push(b',');
+        }
+        push_text(bytes, part.key);
+        bytes.push(if part.group { b'~' } else { b'=' });
+        push_text(bytes, part.value);
+    }
+    if bytes.len() - start > LONGEST_ENTRIES {
+        let entries: Vec<u8> = bytes.drain(start..).collect();
+        push_digest(bytes, &entries);
+    }
+}
+
+fn push_text(bytes: &mut Buffer, text: &[u8]) {
+    if text.len() > LONGEST_TEXT {
+        return push_digest(bytes, text);
+    }
+    for &byte in text {
+        if byte.is_ascii_graphic() && !matches!(byte, b'%' | b'#' | b'{' | b'}' | b'=' | b'~' | b',' | b'|') {
+            bytes.push(byte);
+        } else {
+            bytes.extend_from_slice(percent_encoding::percent_encode_byte(byte).as_bytes());
+        }
+    }
+}
+
+fn push_digest(bytes: &mut Buffer, text: &[u8]) {
+    bytes.push(b'#');
+    bytes.extend_from_slice(HEXLOWER.encode(&digest(&SHA256, text).as_ref()[..DIGEST_BYTES]).as_bytes());
+}
+
+/// Short, because a few bytes more put a key in Redis's next size class.
+fn push_base36(bytes: &mut Buffer, number: u64) {
+    if number >= 36 {
+        push_base36(bytes, number / 36);
+    }
+    bytes.push(b"0123456789abcdefghijklmnopqrstuvwxyz"[(number % 36) as usize]);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn any_identity_gets_its_own_bounded_key_with_one_tag() {
+        let pieces: [&[u8]; 14] =
+            [b"", b"a", b"_", b"=", b",", b"{", b"}", b"%", b"%3D", b"|", b"~", b"#", b"\xff\0", &[b'x'; 70]];
+        let window = Window { unit: Unit::Hour, multiplier: 1, calendar: None };
+        let terms = Terms::FixedWindow { limit: 1, end: 3_600_000 };
+        let mut random = StdRng::seed_from_u64(1);
+        for shard_by in [ShardBy::Domain, ShardBy::Descriptor, ShardBy::Key("a".into())] {
+            let mut seen = HashMap::new();
+            for _ in 0..20_000 {
+                let count = random.random_range(0..5);
+                let mut text = || [*pieces.choose(&mut random).unwrap(), *pieces.choose(&mut random).unwrap()].concat();
+                let domain = [b"d".to_vec(), text()].concat();
+                let entries: Vec<_> = (0..count).map(|_| (text(), text(), text().is_empty())).collect();
+                let parts = entries.iter().map(|(key, value, group)| Part { key, value, group: *group });
+                let key = KeyPrefix::new("p{x}").subject(&domain, parts, &shard_by).counter(&window, &terms);
+
+                let bytes = key.as_bytes();
+                let braces: Vec<_> = (0..bytes.len()).filter(|&at| b"{}".contains(&bytes[at])).collect();
+                assert_eq!(braces, [key.tag.start as usize - 1, key.tag.end as usize]);
+                assert!(!key.tag().is_empty() && bytes.len() < 640 && bytes.iter().all(u8::is_ascii_graphic));
+                let identity = (domain, entries.clone());
+                assert_eq!(*seen.entry(bytes.to_vec()).or_insert(identity.clone()), identity);
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Routes jobs to the masters of a Redis Cluster, and follows slots as they move.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_ok};
+use parking_lot::Mutex;
+use redis::Value;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Deployment;
+use super::connection::LinkError;
+use super::job::Job;
+use super::node::Node;
+use super::options::Address;
+use super::rejection::Rejection;
+
+const SLOTS: usize = 16_384;
+
+/// How often the slots are read again while a master is down or a reply has cast doubt on them.
+const DOUBT_PAUSE: Duration = Duration::from_millis(200);
+/// How often they are read otherwise, to learn of new nodes before the known ones are gone.
+const CALM_PAUSE: Duration = Duration::from_secs(30);
+/// A job that is turned away more often has met a half-migrated slot, and waits between tries.
+const PROMPT_REDIRECTS: u32 = 2;
+const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
+
+type Owners = Vec<(RangeInclusive<usize>, Address)>;
+
+pub struct Cluster {
+    deployment: Arc<Deployment>,
+    routes: Mutex<Routes>,
+    in_doubt: AtomicBool,
+    tried: watch::Sender<bool>,
+}
+
+struct Routes {
+    nodes: HashMap<Address, Arc<Node>>,
+    slots: Vec<Option<Arc<Node>>>,
+}
+
+impl Cluster {
+    pub fn start(deployment: Arc<Deployment>) -> Arc<Self> {
+        let routes = Mutex::new(Routes { nodes: HashMap::new(), slots: vec![None; SLOTS] });
+        let cluster =
+            Arc::new(Self { deployment, routes, in_doubt: AtomicBool::new(true), tried: watch::Sender::new(false) });
+        tokio::spawn(follow_slots(Arc::downgrade(&cluster)));
+        cluster
+    }
+
+    pub fn submit(self: &Arc<Self>, job: Job) {
+        let slot = usize::from(crc16::State::<crc16::XMODEM>::calculate(job.tag())) % SLOTS;
+        let mut routes = self.routes.lock();
+        match &routes.slots[slot] {
+            Some(node) => node.submit(job),
+            // Any node redirects to the slot's owner.
+            None => self.node(&mut routes, &self.deployment.server.addresses[0]).submit(job),
+        }
+    }
+
+    pub fn doubt_slots(&self) {
+        self.in_doubt.store(true, Ordering::Relaxed);
+    }
+
+    /// Sends on the jobs of one run that a node turned away.
+    pub fn redirect(self: &Arc<Self>, mut jobs: Vec<Job>, rejection: &Rejection) {
+        let shared_run = jobs.len() > 1;
+        for job in &mut jobs {
+            job.alone |= !matches!(rejection, Rejection::Moved(..));
+            job.asking = false;
+            job.redirects += 1;
+        }
+        if let Rejection::Moved(slot, owner) = rejection {
+            self.doubt_slots();
+            let mut routes = self.routes.lock();
+            routes.slots[usize::from(*slot) % SLOTS] = Some(self.node(&mut routes, owner));
+        }
+        match rejection {
+            // Redis 6.2 answers ASK if any key has gone, so only a call that ran alone may follow it.
+            Rejection::Ask(target) if !shared_run => {
+                let target = self.node(&mut self.routes.lock(), target);
+                jobs.into_iter().for_each(|mut job| {
+                    job.asking = true;
+                    target.submit(job);
+                });
+            }
+            _ if jobs[0].redirects <= PROMPT_REDIRECTS => jobs.into_iter().for_each(|job| self.submit(job)),
+            _ => {
+                let cluster = self.clone();
+                tokio::spawn(async move {
+                    sleep(MIGRATION_PAUSE).await;
+                    jobs.into_iter().for_each(|job| cluster.submit(job));
+                });
+            }
+        }
+    }
+
+    /// Waits until the slots have been asked for, and each master tried, once.
+    pub async fn tried(&self) {
+        let _ = self.tried.subscribe().wait_for(|tried| *tried).await;
+        let nodes: Vec<_> = self.routes.lock().nodes.values().cloned().collect();
+        join_all(nodes.iter().map(|node| node.tried())).await;
+    }
+
+    fn node(self: &Arc<Self>, routes: &mut Routes, address: &Address) -> Arc<Node> {
+        let start = || Arc::new(Node::start(self.deployment.clone(), address.clone(), Arc::downgrade(self)));
+        routes.nodes.entry(address.clone()).or_insert_with(start).clone()
+    }
+
+    /// Takes turns among the working masters, since one may have a stale view. Without any, it races the seeds.
+    async fn read_slots(&self, turn: usize) -> Result<Owners, LinkError> {
+        let mut sources: Vec<Address> = self
+            .routes
+            .lock()
+            .nodes
+            .iter()
+            .filter(|(_, node)| !node.is_down())
+            .map(|(address, _)| address.clone())
+            .collect();
+        sources = match sources.len() {
+            0 => self.deployment.server.addresses.clone(),
+            count => vec![sources[turn % count].clone(), sources[(turn + 1) % count].clone()],
+        };
+        let attempts = sources.iter().map(|source| {
+            Box::pin(async move {
+                let reply = self.deployment.open(source).await?.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+                parse_slots(reply, source).map_err(LinkError::Redis)
+            })
+        });
+        Ok(timeout(self.deployment.connect_timeout(), select_ok(attempts)).await??.0)
+    }
+
+    fn set_slots(self: &Arc<Self>, owners: &Owners) {
+        let mut routes = self.routes.lock();
+        routes.slots.fill(None);
+        for (range, owner) in owners {
+            let node = self.node(&mut routes, owner);
+            routes.slots[range.clone()].fill(Some(node));
+        }
+        routes.nodes.retain(|address, _| owners.iter().any(|(_, owner)| owner == address));
+    }
+}
+
+async fn follow_slots(cluster: Weak<Cluster>) {
+    let mut last_read = Instant::now();
+    for turn in 0.. {
+        let Some(cluster) = cluster.upgrade() else { return };
+        let master_down = cluster.routes.lock().nodes.values().any(|node| node.is_down());
+        if cluster.in_doubt.swap(false, Ordering::Relaxed) || master_down || last_read.elapsed() > CALM_PAUSE {
+            match cluster.read_slots(turn).await {
+                Ok(owners) if !owners.is_empty() => cluster.set_slots(&owners),
+                outcome => {
+                    cluster.doubt_slots();
+                    let seed = &cluster.deployment.server.addresses[0];
+                    // Its node reports an unreachable cluster, in the log and in health.
+                    if cluster.routes.lock().nodes.is_empty() {
+                        cluster.node(&mut cluster.routes.lock(), seed);
+                    }
+                    if let Err(LinkError::Redis(error)) = outcome {
+                        cluster.deployment.status.refused(seed, &format!("CLUSTER SLOTS: {error}"));
+                    }
+                }
+            }
+            last_read = Instant::now();
+            cluster.tried.send_replace(true);
+        }
+        drop(cluster);
+        sleep(DOUBT_PAUSE).await;
+    }
+}
+
+/// Each range is `[first, last, [host, port, ...], replicas...]`.
+fn parse_slots(ranges: Vec<Vec<Value>>, source: &Address) -> redis::RedisResult<Owners> {
+    let first = |values: Vec<Value>, count| Value::Array(values.into_iter().take(count).collect());
+    let parse = |range| {
+        let (start, end, master): (usize, usize, Vec<Value>) = redis::from_redis_value(first(range, 3))?;
+        let (host, port): (Option<String>, u16) = redis::from_redis_value(first(master, 2))?;
+        let end = end.min(SLOTS - 1);
+        Ok((start.min(end)..=end, source.peer(&host.unwrap_or_default(), port)))
+    };
+    ranges.into_iter().map(parse).collect()
+}

@@ -1,0 +1,124 @@
+//! Opens one connection to one Redis process.
+//!
+//! The redis crate's self-healing connections resend scripts or keep dialling a demoted
+//! master, so Weir gives its plain connection a socket and supervises it in `node`.
+
+use std::future::Future;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo};
+use rustls::pki_types::ServerName;
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+
+use super::options::{Address, Login};
+use crate::tls::{ClientTls, TlsError};
+
+/// Shorter than the idle timeouts of common load balancers.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+/// Why a connection could not be made or kept.
+#[derive(Debug, thiserror::Error)]
+pub enum LinkError {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("TLS: {0}")]
+    Tls(#[from] TlsError),
+    #[error("cannot read the password file: {0}")]
+    PasswordFile(io::Error),
+    #[error("it rejected the user name or password (check REDIS_AUTH, or REDIS_SENTINEL_AUTH for a sentinel)")]
+    Credentials,
+    #[error("it is a read-only replica")]
+    Demoted,
+    #[error("{0}")]
+    Redis(redis::RedisError),
+    #[error("it closed the connection")]
+    Closed,
+    #[error("it did not answer in time")]
+    Timeout,
+    #[error("{0}")]
+    Sentinel(String),
+}
+
+impl From<redis::RedisError> for LinkError {
+    fn from(error: redis::RedisError) -> Self {
+        match error.code() {
+            Some("NOAUTH" | "WRONGPASS") => Self::Credentials,
+            _ if error.kind() == redis::ErrorKind::AuthenticationFailed => Self::Credentials,
+            _ => Self::Redis(error),
+        }
+    }
+}
+
+impl From<tokio::time::error::Elapsed> for LinkError {
+    fn from(_: tokio::time::error::Elapsed) -> Self {
+        Self::Timeout
+    }
+}
+
+pub struct Connection {
+    pub commands: MultiplexedConnection,
+    /// Moves the bytes while it is polled, and ends when the socket dies.
+    pub driver: Pin<Box<dyn Future<Output = ()> + Send>>,
+}
+
+impl Connection {
+    /// Resolves the name, and reads the password and certificates, anew each time.
+    pub async fn open(address: &Address, login: &Login, tls: Option<&ClientTls>) -> Result<Self, LinkError> {
+        let (host, port) = match address {
+            Address::Unix(path) => return Self::greet(UnixStream::connect(path).await?, login).await,
+            Address::Tcp(host, port) => (host, *port),
+        };
+        let stream = dial(host, port).await?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        let Some(tls) = tls else { return Self::greet(stream, login).await };
+        let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
+        Self::greet(TlsConnector::from(Arc::new(tls.load()?)).connect(name, stream).await?, login).await
+    }
+
+    async fn greet(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        login: &Login,
+    ) -> Result<Self, LinkError> {
+        // twemproxy closes the connection on CLIENT SETINFO.
+        let mut info = RedisConnectionInfo::default().set_skip_set_lib_name().set_db(login.database);
+        if let Some(username) = &login.username {
+            info = info.set_username(username);
+        }
+        if let Some(path) = &login.password_file {
+            let text = tokio::fs::read_to_string(path).await.map_err(LinkError::PasswordFile)?;
+            info = info.set_password(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']));
+        } else if let Some(password) = &login.password {
+            info = info.set_password(password.expose());
+        }
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let (commands, driver) = MultiplexedConnection::new_with_config(&info, stream, config).await?;
+        Ok(Self { commands, driver: Box::pin(driver) })
+    }
+
+    /// After an error the connection must not be used again.
+    pub async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, LinkError> {
+        tokio::select! {
+            biased;
+            reply = command.query_async(&mut self.commands) => Ok(reply?),
+            () = &mut self.driver => Err(LinkError::Closed),
+        }
+    }
+}
+
+/// Races the name's addresses, so that a dead one does not use up the attempt.
+async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
+    let attempts: Vec<_> =
+        tokio::net::lookup_host((host, port)).await?.map(|to| Box::pin(TcpStream::connect(to))).collect();
+    if attempts.is_empty() {
+        return Err(io::Error::other("the name has no address"));
+    }
+    Ok(futures_util::future::select_ok(attempts).await?.0)
+}

@@ -1,0 +1,122 @@
+//! TLS for the connections that Weir opens.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot read PEM from {}: {source}", path.display())]
+    Pem { path: PathBuf, source: pem::Error },
+    #[error("{0}")]
+    Unusable(#[from] rustls::Error),
+    #[error("no certificate authority is trusted: {0}")]
+    NoRoots(#[from] rustls::client::VerifierBuilderError),
+}
+
+/// How to check a server, and how to prove who we are. The files are read for each new connection.
+#[derive(Clone, Debug, Default)]
+pub struct ClientTls {
+    /// Certificate authorities to trust beside the system's.
+    pub ca: Option<PathBuf>,
+    /// A client certificate and its key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+    /// Checks the server's certificate chain but not its name.
+    pub skip_hostname_check: bool,
+}
+
+impl ClientTls {
+    pub(crate) fn load(&self) -> Result<ClientConfig, TlsError> {
+        let mut roots = SYSTEM_ROOTS.clone();
+        for certificate in self.ca.as_deref().map(read_certificates).transpose()?.unwrap_or_default() {
+            roots.add(certificate)?;
+        }
+        let roots = Arc::new(roots);
+        let checker = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider()).build()?;
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        let builder = if self.skip_hostname_check {
+            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyHostname { roots, checker }))
+        } else {
+            builder.with_webpki_verifier(checker)
+        };
+        Ok(match &self.identity {
+            Some((certificate, key)) => {
+                builder.with_client_auth_cert(read_certificates(certificate)?, read_key(key)?)?
+            }
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
+/// Read once: parsing them takes milliseconds, and reconnecting happens on the threads that serve calls.
+static SYSTEM_ROOTS: std::sync::LazyLock<RootCertStore> = std::sync::LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+pub fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::aws_lc_rs::default_provider())
+}
+
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+        .and_then(|found| if found.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(found) })
+        .map_err(|source| TlsError::Pem { path: path.to_owned(), source })
+}
+
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    PrivateKeyDer::from_pem_file(path).map_err(|source| TlsError::Pem { path: path.to_owned(), source })
+}
+
+#[derive(Debug)]
+struct AnyHostname {
+    roots: Arc<RootCertStore>,
+    checker: Arc<WebPkiServerVerifier>,
+}
+
+impl ServerCertVerifier for AnyHostname {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let (parsed, algorithms) =
+            (ParsedCertificate::try_from(certificate)?, provider().signature_verification_algorithms);
+        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all)?;
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.checker.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.checker.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.checker.supported_verify_schemes()
+    }
+}
