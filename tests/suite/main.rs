@@ -9,8 +9,10 @@ mod envoy;
 mod floods;
 mod holds;
 mod model;
+mod production;
 mod races;
 mod redis_runs;
 mod service;
+#[allow(dead_code, reason = "each helper serves some tests")]
 mod support;
 mod wire;

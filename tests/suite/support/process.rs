@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -74,6 +74,11 @@ impl Process {
         }
     }
 
+    pub async fn exit(&mut self) -> ExitStatus {
+        eventually("the process exits", async || self.child.try_wait().unwrap().is_some()).await;
+        self.child.wait().unwrap()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.path().join("log")).unwrap()).into_owned()
     }
@@ -90,6 +95,11 @@ impl Process {
     pub fn restart(&mut self) {
         self.kill();
         self.child = self.command.spawn().unwrap();
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let output = Command::new("ps").args(["-o", "rss=", "-p", &self.child.id().to_string()]).output().unwrap();
+        String::from_utf8(output.stdout).unwrap().trim().parse::<u64>().unwrap() * 1024
     }
 }
 

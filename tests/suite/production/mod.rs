@@ -1,0 +1,1 @@
+//! Redis as it is run in production, and the ways it fails.
