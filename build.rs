@@ -27,6 +27,16 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::server::codec::Codec")
         .include_file("proto.rs")
         .compile_fds(files)?;
+
+    let xds_folder = PathBuf::from(env::var("OUT_DIR")?).join("xds");
+    fs::create_dir_all(&xds_folder)?;
+    let xds = ["envoy/service/discovery/v3/ads.proto", "ratelimit/config/ratelimit/v3/rls_conf.proto"];
+    tonic_prost_build::configure()
+        .build_server(false)
+        .build_transport(false)
+        .out_dir(xds_folder)
+        .include_file("proto.rs")
+        .compile_fds(protox::compile(xds, ["proto"])?)?;
     Ok(())
 }
 

@@ -20,12 +20,14 @@
 //! # }
 //! ```
 
+mod admin;
 mod algorithm;
 #[doc(hidden)]
 pub mod cli;
 mod clock;
 mod config;
 mod limiter;
+mod net;
 mod proto;
 mod rules;
 mod server;

@@ -1,5 +1,6 @@
 //! TLS for the connections that Weir opens.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,11 +11,16 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use tokio_rustls::TlsConnector;
+
+use crate::net::Stream;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TlsError {
     #[error("cannot read PEM from {}: {source}", path.display())]
     Pem { path: PathBuf, source: pem::Error },
+    #[error("{0}")]
+    Handshake(#[from] io::Error),
     #[error("{0}")]
     Unusable(#[from] rustls::Error),
     #[error("no certificate authority is trusted: {0}")]
@@ -33,6 +39,18 @@ pub struct ClientTls {
 }
 
 impl ClientTls {
+    pub(crate) async fn connect<S: Stream>(
+        &self,
+        name: &str,
+        protocol: Option<&[u8]>,
+        stream: S,
+    ) -> Result<impl Stream + use<S>, TlsError> {
+        let mut config = self.load()?;
+        config.alpn_protocols.extend(protocol.map(<[u8]>::to_vec));
+        let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+        Ok(TlsConnector::from(Arc::new(config)).connect(name, stream).await?)
+    }
+
     pub(crate) fn load(&self) -> Result<ClientConfig, TlsError> {
         let mut roots = SYSTEM_ROOTS.clone();
         for certificate in self.ca.as_deref().map(read_certificates).transpose()?.unwrap_or_default() {

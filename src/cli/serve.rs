@@ -1,10 +1,15 @@
 //! `weir serve`: from settings to a running server.
 
-use tracing::{info, warn};
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use tokio::runtime::{self, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::warn;
 
 use super::Failure;
-use super::settings::{Persona, Settings};
-use crate::config::{Fault, Loaded};
+use super::settings::{ConfigSource, Persona, Settings, warn_of_unused_variables};
+use crate::config::{LiveConfig, Watcher, xds};
 use crate::limiter::Limiter;
 use crate::server;
 use crate::telemetry::logs;
@@ -14,18 +19,50 @@ pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> 
     if !stray_arguments.is_empty() {
         warn!("ignoring the arguments {stray_arguments:?}");
     }
+    warn_of_unused_variables();
+    let runtime = single_threaded_runtime()?;
+    let _in_runtime = runtime.enter();
+
     let limiter = Limiter::new(settings.limiter(persona)?);
+    let options = settings.server(persona)?;
+    let live = Arc::new(LiveConfig::new(limiter.fork(), settings.rules.defaults()));
+    let mut hangups = signal(SignalKind::hangup())?;
+    let reread = follow_config(&settings, persona, &live)?;
+    runtime.spawn(async move {
+        while hangups.recv().await.is_some() {
+            let _ = reread.send(());
+        }
+    });
+    Ok(runtime.block_on(server::serve(&limiter, options))?)
+}
 
-    let files = settings.source.files(persona)?;
-    let Loaded { rules, warnings } = files.load(&settings.rules.defaults())?;
-    Fault::summarize(&warnings).for_each(|warning| warn!("{warning}"));
-    match (rules.domains.len(), persona) {
-        (0, Persona::Weir) => return Err(format!("{} holds no limits files", files.path.display()).into()),
-        (0, Persona::Ratelimit) => warn!("{} holds no limits files, so nothing is limited", files.path.display()),
-        (count, _) => info!("loaded {count} domains from {}", files.path.display()),
+/// Starts the thread that keeps the limits up to date. A message makes it read the files again.
+fn follow_config(settings: &Settings, persona: Persona, live: &Arc<LiveConfig>) -> Result<mpsc::Sender<()>, Failure> {
+    let (reread, requests) = mpsc::channel();
+    let thread = thread::Builder::new().name("config".into());
+    match settings.source.config_source(persona)? {
+        ConfigSource::Xds(options) => {
+            let (runtime, live) = (single_threaded_runtime()?, live.clone());
+            thread.spawn(move || runtime.block_on(xds::follow(&options, &live)))?;
+        }
+        ConfigSource::Files(files) => {
+            let listing = files.list();
+            if persona == Persona::Weir
+                && listing.as_ref().is_ok_and(|found| found.is_empty())
+                && !settings.source.starts_without_config()
+            {
+                return Err(format!("{} holds no limits files", files.path.display()).into());
+            }
+            let mut watcher = Watcher::new(files, live.clone());
+            if listing.is_ok() || !settings.source.starts_without_config() {
+                watcher.load()?;
+            }
+            thread.spawn(move || watcher.follow(&requests))?;
+        }
     }
-    limiter.set_rules(rules);
+    Ok(reread)
+}
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    Ok(runtime.block_on(server::serve(&limiter, settings.server(persona)))?)
+fn single_threaded_runtime() -> std::io::Result<Runtime> {
+    runtime::Builder::new_current_thread().enable_all().build()
 }

@@ -28,6 +28,7 @@ pub fn compile<'a>(sources: impl IntoIterator<Item = &'a Source>, defaults: &Def
         return Err(ConfigError { faults: errors });
     }
     let finish = |(name, (_, mut domain)): (&str, (_, Domain))| {
+        domain.name = name.into();
         domain.rules.finish();
         (name.as_bytes().into(), domain)
     };
@@ -91,12 +92,10 @@ impl Compiler<'_> {
     fn add_rules(&mut self, descriptors: &Option<Vec<Mapping<Descriptor>>>, level: &mut Level) {
         for mapping in descriptors.as_deref().unwrap_or_default() {
             let (descriptor, at) = (mapping.open(&mut self.report), mapping.location);
-            let key = descriptor.key.as_deref().unwrap_or_default();
-            let selector = self.selector(descriptor);
-            let rule = self.rule(descriptor);
-            if key.is_empty() {
+            let rule = self.rule(descriptor, at);
+            if rule.key.is_empty() {
                 self.report.error(at, "a descriptor needs a `key` that is not empty");
-            } else if let Err(claim) = level.insert(key, selector, rule) {
+            } else if let Err(claim) = level.insert(rule) {
                 self.report.error(at, format!("duplicate descriptor: this level already has {claim}"));
             }
         }
@@ -128,17 +127,24 @@ impl Compiler<'_> {
         Selector::Ranges(written.into_iter().filter_map(parse).collect())
     }
 
-    fn rule(&mut self, descriptor: &Descriptor) -> Rule {
+    fn rule(&mut self, descriptor: &Descriptor, at: Location) -> Rule {
+        let selector = self.selector(descriptor);
         let Limits { limits, unlimited, replaces } = check_limits(descriptor, self.defaults, &mut self.report);
         let on_store_failure =
             read(&descriptor.on_store_failure, &mut self.report, |text| parse_choice("on_store_failure", text));
         let mut rule = Rule {
+            key: descriptor.key.as_deref().unwrap_or_default().into(),
+            selector,
+            source: self.report.source.clone(),
+            line: (at != Location::UNKNOWN).then(|| at.line()),
             limits,
             unlimited,
             replaces,
             shadow: descriptor.shadow_mode == Some(true),
             quota: descriptor.quota_mode == Some(true),
             share_threshold: self.share_threshold(descriptor),
+            detailed_metric: descriptor.detailed_metric == Some(true),
+            value_to_metric: descriptor.value_to_metric == Some(true),
             subnets: descriptor.group_by_prefix.as_deref().map(|written| self.subnets(written)),
             on_store_failure: on_store_failure.unwrap_or(self.defaults.on_store_failure),
             message: descriptor.message.as_deref().filter(|text| !text.is_empty()).map(Arc::from),

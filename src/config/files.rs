@@ -1,15 +1,16 @@
 //! Finds and reads limits files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde_saphyr::Location;
 use walkdir::WalkDir;
 
 use super::yaml::Source;
-use super::{ConfigError, Defaults, Fault, Loaded, compile, parse};
+use super::{ConfigError, Fault, parse};
 
 /// Room for about half a million rules.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -30,39 +31,51 @@ pub enum Namesakes {
     Always,
 }
 
-impl Files {
-    pub fn load(&self, defaults: &Defaults) -> Result<Loaded, ConfigError> {
-        let (mut sources, mut faults) = (Vec::new(), Vec::new());
-        for path in self.list().map_err(|error| fault(&self.path, &error))? {
-            match read(&path) {
-                Ok(source) => sources.push(source),
-                Err(error) => faults.extend(error.faults),
-            }
-        }
-        match compile(&sources, defaults) {
-            Ok(loaded) if faults.is_empty() => return Ok(loaded),
-            Ok(_) => {}
-            Err(error) => faults.extend(error.faults),
-        }
-        Err(ConfigError { faults })
-    }
+/// Changes whenever the file's contents may have, also when a link comes to lead elsewhere.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Version {
+    inode: (u64, u64),
+    length: u64,
+    changed: (i64, i64),
+}
 
-    /// In order of name, and each once however many links lead to it.
-    fn list(&self) -> io::Result<Vec<PathBuf>> {
-        let mut seen = HashSet::new();
-        let mut files = Vec::new();
-        for root in self.roots()? {
+impl Version {
+    pub fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok()?;
+        Some(Self { inode: (file.dev(), file.ino()), length: file.len(), changed: (file.ctime(), file.ctime_nsec()) })
+    }
+}
+
+pub type Listing = BTreeMap<PathBuf, Version>;
+
+impl Files {
+    /// Each file once, however many links lead to it.
+    pub fn list(&self) -> Result<Listing, ConfigError> {
+        let (mut listing, mut seen) = (Listing::new(), HashSet::new());
+        for root in self.roots().map_err(|error| fault(&self.path, &error))? {
             let walk = WalkDir::new(root).follow_links(true).sort_by(|a, b| a.file_name().cmp(b.file_name()));
             for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !self.is_hidden(entry.path())) {
-                let entry = entry?;
-                if !entry.file_type().is_dir()
-                    && seen.insert(fs::canonicalize(entry.path()).unwrap_or(entry.path().into()))
-                {
-                    files.push(entry.path().to_owned());
+                match entry {
+                    Ok(entry) if entry.file_type().is_dir() => {}
+                    Ok(entry) => {
+                        let version = Version::of(entry.path()).filter(|version| seen.insert(version.inode));
+                        listing.extend(version.map(|version| (entry.path().to_owned(), version)));
+                    }
+                    // A link to nothing, as there is while Kubernetes removes a ConfigMap's key.
+                    Err(error)
+                        if error.depth() > 0
+                            && error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound) => {}
+                    Err(error) => {
+                        return Err(fault(
+                            error.path().unwrap_or(&self.path),
+                            error.io_error().map_or(&error, |cause| cause),
+                        )
+                        .into());
+                    }
                 }
             }
         }
-        Ok(files)
+        Ok(listing)
     }
 
     fn roots(&self) -> io::Result<Vec<PathBuf>> {
@@ -89,7 +102,7 @@ impl Files {
     }
 }
 
-fn read(path: &Path) -> Result<Source, ConfigError> {
+pub fn read(path: &Path) -> Result<Source, ConfigError> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))

@@ -53,6 +53,12 @@ impl<T> Mapping<T> {
     }
 }
 
+impl<T> From<T> for Mapping<T> {
+    fn from(fields: T) -> Self {
+        Self { fields, location: Location::UNKNOWN, strays: Vec::new(), valid_keys: &[] }
+    }
+}
+
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Mapping<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned { value: Sieved { fields, strays, valid_keys }, defined, .. } = Spanned::deserialize(deserializer)?;

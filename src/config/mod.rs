@@ -1,13 +1,17 @@
 //! Turns limits files into validated [`Rules`]: `files` reads them, `yaml` parses them
 //! into the types of `schema`, and `compile` checks those and builds the tree.
+//! `watch` and `xds` keep them up to date.
 
 mod compile;
 mod fault;
 pub mod files;
 mod limit;
+mod live;
 mod mapping;
 mod scalar;
 mod schema;
+mod watch;
+pub mod xds;
 mod yaml;
 
 use std::time::Duration;
@@ -15,7 +19,9 @@ use std::time::Duration;
 pub use compile::compile;
 pub use fault::{ConfigError, Fault};
 use jiff::tz::TimeZone;
+pub use live::LiveConfig;
 pub use scalar::{parse_duration, parse_timezone};
+pub use watch::Watcher;
 pub use yaml::parse;
 
 use crate::algorithm::{Unit, Window};

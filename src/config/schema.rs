@@ -35,10 +35,8 @@ pub struct Descriptor {
     pub descriptors: Option<Vec<Mapping<Descriptor>>>,
     pub shadow_mode: Option<bool>,
     pub quota_mode: Option<bool>,
-    #[serde(rename = "detailed_metric")]
-    pub _detailed_metric: Option<bool>,
-    #[serde(rename = "value_to_metric")]
-    pub _value_to_metric: Option<bool>,
+    pub detailed_metric: Option<bool>,
+    pub value_to_metric: Option<bool>,
     pub share_threshold: Option<Spanned<bool>>,
     pub on_store_failure: Option<Text>,
     pub message: Option<String>,

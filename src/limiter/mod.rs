@@ -120,7 +120,11 @@ impl Limiter {
 
     /// Applies from the next call on. Counts are kept.
     pub fn set_rules(&self, rules: Rules) {
-        self.shared.rules.store(Some(Arc::new(rules)));
+        self.swap_rules(rules);
+    }
+
+    pub(crate) fn swap_rules(&self, rules: Rules) -> Option<Arc<Rules>> {
+        self.shared.rules.swap(Some(Arc::new(rules)))
     }
 
     /// Decides and charges a call. If a leaky bucket holds it, this returns when its turn comes.
@@ -196,8 +200,8 @@ impl Limiter {
         }
     }
 
-    pub(crate) fn has_rules(&self) -> bool {
-        self.shared.rules.load().is_some()
+    pub(crate) fn rules(&self) -> Option<Arc<Rules>> {
+        self.shared.rules.load_full()
     }
 
     pub(crate) fn is_store_up(&self) -> bool {

@@ -10,6 +10,7 @@ use super::ranges::{Ranges, parse_address};
 use super::wildcard::Wildcard;
 
 /// Which values of its key a rule is for.
+#[derive(Debug)]
 pub enum Selector {
     Any,
     /// A value, or a pattern if it holds `*`.
@@ -49,12 +50,13 @@ struct Branches {
 
 impl Level {
     /// On a clash with an earlier rule, returns what both claim.
-    pub fn insert(&mut self, key: &str, selector: Selector, rule: Rule) -> Result<(), String> {
+    pub fn insert(&mut self, rule: Rule) -> Result<(), String> {
         let index = self.0.get_or_insert_default();
         let position = index.rules.len();
         index.rules.push(rule);
+        let Rule { key, selector, .. } = &index.rules[position];
         let branches = index.by_key.entry(key.as_bytes().into()).or_default();
-        match &selector {
+        match selector {
             Selector::Any if branches.any.replace(position).is_some() => {
                 return Err(format!("key {key:?} with no value"));
             }
@@ -80,6 +82,10 @@ impl Level {
             _ => {}
         }
         Ok(())
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        self.0.as_ref().map_or(&[], |index| &index.rules)
     }
 
     /// Call once, after the last insertion.

@@ -30,6 +30,7 @@ pub struct Rules {
 
 #[derive(Debug, Default)]
 pub struct Domain {
+    pub name: Arc<str>,
     pub shard_by: Option<ShardBy>,
     pub rules: Level,
 }
@@ -37,6 +38,11 @@ pub struct Domain {
 /// One descriptor of a limits file.
 #[derive(Debug)]
 pub struct Rule {
+    pub key: Box<str>,
+    pub selector: Selector,
+    /// Its file or xDS resource.
+    pub source: Arc<str>,
+    pub line: Option<u64>,
     pub limits: Vec<Limit>,
     pub unlimited: bool,
     /// The names of limits that are dropped from a call that matches this rule.
@@ -44,6 +50,8 @@ pub struct Rule {
     pub shadow: bool,
     pub quota: bool,
     pub share_threshold: bool,
+    pub detailed_metric: bool,
+    pub value_to_metric: bool,
     pub subnets: Option<Subnets>,
     pub on_store_failure: OnStoreFailure,
     pub message: Option<Arc<str>>,
@@ -113,6 +121,30 @@ pub enum AliasKind {
     Pattern,
 }
 
+impl Rules {
+    /// Visits every rule with the path that leads to it: domains by name, and rules in their file's order.
+    pub(crate) fn walk<'r>(&'r self, mut visit: impl FnMut(&'r str, &[&'r Rule])) {
+        fn descend<'r>(level: &'r Level, path: &mut Vec<&'r Rule>, visit: &mut impl FnMut(&[&'r Rule])) {
+            for rule in level.rules() {
+                path.push(rule);
+                visit(path);
+                descend(&rule.children, path, visit);
+                path.pop();
+            }
+        }
+        let mut domains: Vec<&Domain> = self.domains.values().collect();
+        domains.sort_by_key(|domain| &domain.name);
+        for domain in domains {
+            descend(&domain.rules, &mut Vec::new(), &mut |path| visit(&domain.name, path));
+        }
+    }
+}
+
+/// A rule's name in envoyproxy/ratelimit's statistics and pages: `domain.key_value.key`.
+pub fn dotted_name(domain: &str, path: &[&Rule]) -> String {
+    path.iter().fold(domain.to_owned(), |name, rule| format!("{name}.{}", rule.label('_')))
+}
+
 impl Domain {
     /// Goes down one level for each entry, and never back.
     pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
@@ -127,6 +159,17 @@ impl Domain {
 }
 
 impl Rule {
+    /// The key, and after the separator the value or first range, if it has one.
+    pub fn label(&self, separator: char) -> String {
+        match &self.selector {
+            Selector::Any => self.key.to_string(),
+            Selector::Value(value) => format!("{}{separator}{value}", self.key),
+            Selector::Ranges(ranges) => {
+                format!("{}{separator}{}", self.key, ranges.first().copied().unwrap_or_default())
+            }
+        }
+    }
+
     fn alias<'r>(&self, via: Via<'r>, value: &[u8]) -> Option<(Cow<'r, str>, AliasKind)> {
         let address = match via {
             Via::Pattern(pattern) if self.share_threshold => return Some((pattern.into(), AliasKind::Pattern)),

@@ -15,6 +15,8 @@ const SERVICE_NAMES: [&str; 3] = ["", "ratelimit", "envoy.service.ratelimit.v3.R
 #[derive(Clone, Copy, Debug)]
 pub struct HealthOptions {
     pub needs_rules: bool,
+    /// Whether an empty set of rules is not enough.
+    pub needs_domain: bool,
     /// Off by default, because the same URL is often a liveness probe, and a restart does not mend Redis.
     pub needs_store: bool,
 }
@@ -39,8 +41,10 @@ impl Health {
     }
 
     pub fn is_ok(&self) -> bool {
+        let rules = self.limiter.rules();
         !self.draining.load(Ordering::Relaxed)
-            && (!self.options.needs_rules || self.limiter.has_rules())
+            && (!self.options.needs_rules || rules.is_some())
+            && (!self.options.needs_domain || rules.is_some_and(|rules| !rules.domains.is_empty()))
             && (!self.options.needs_store || self.limiter.is_store_up())
     }
 

@@ -9,6 +9,7 @@ mod json;
 mod listener;
 mod reply;
 mod request;
+mod tls;
 mod worker;
 
 use std::io;
@@ -16,25 +17,29 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use connection::Transport;
 pub use health::HealthOptions;
-pub use listener::Endpoint;
+pub use listener::{Endpoint, Listener};
 pub use reply::{LimitHeaders, ReplyOptions};
+pub use tls::{ServerTls, TlsOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{interval, sleep};
-use tracing::info;
+use tracing::{error, info};
 
-use self::connection::Protocol;
+use self::connection::{Protocol, serve_port};
 use self::health::Health;
 use self::worker::Workers;
+use crate::admin;
 use crate::limiter::Limiter;
 
-/// How often expired counters are swept and gRPC health is brought up to date.
+/// How often expired counters are swept, and certificates and gRPC health are brought up to date.
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
 
-#[derive(Debug)]
 pub struct ServerOptions {
     pub grpc: Endpoint,
+    pub transport: Arc<Transport>,
     pub http: Endpoint,
+    pub admin: Endpoint,
     pub workers: NonZeroUsize,
     /// How long to keep serving after SIGTERM, while load balancers notice.
     pub drain: Duration,
@@ -46,6 +51,7 @@ pub struct ServerOptions {
 pub struct Service {
     limiter: Limiter,
     health: Arc<Health>,
+    transport: Arc<Transport>,
     reply: ReplyOptions,
 }
 
@@ -53,16 +59,27 @@ pub struct Service {
 pub async fn serve(limiter: &Limiter, options: ServerOptions) -> io::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let health = Arc::new(Health::new(limiter.fork(), options.health));
-    let service = || Service { limiter: limiter.fork(), health: health.clone(), reply: options.reply.clone() };
+    let service = || Service {
+        limiter: limiter.fork(),
+        health: health.clone(),
+        transport: options.transport.clone(),
+        reply: options.reply.clone(),
+    };
     let workers = Workers::start(options.workers, service).await?;
     health.publish().await;
 
+    // Limiting goes on without the admin port, as it does in envoyproxy/ratelimit.
+    match options.admin.bind("administration").await {
+        Ok(listener) => drop(tokio::spawn(serve_port(listener, admin::router(limiter.fork())))),
+        Err(error) => error!("{error}"),
+    }
     let (grpc, http) = (options.grpc.bind("gRPC").await?, options.http.bind("HTTP").await?);
     let upkeep = async {
         let mut period = interval(UPKEEP_PERIOD);
         loop {
             period.tick().await;
             limiter.sweep();
+            options.transport.tls.iter().for_each(ServerTls::refresh);
             health.publish().await;
         }
     };

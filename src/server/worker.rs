@@ -2,7 +2,6 @@
 //!
 //! A work-stealing runtime would take twice the CPU for each call.
 
-use std::net::TcpStream;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +12,7 @@ use tokio::time::timeout;
 
 use super::Service;
 use super::connection::{Handlers, Protocol};
+use super::listener::Socket;
 
 /// How long calls in flight get to finish at exit. Health watches would never end by themselves.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ struct Worker {
 
 struct Dealt {
     protocol: Protocol,
-    socket: TcpStream,
+    socket: Socket,
     token: Arc<()>,
 }
 
@@ -53,7 +53,7 @@ impl Workers {
     }
 
     /// Deals the connection to the worker that has fewest of its kind, so that probes do not skew Envoy's.
-    pub fn adopt(&self, protocol: Protocol, socket: TcpStream) {
+    pub fn adopt(&self, protocol: Protocol, socket: Socket) {
         if let Some(worker) = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.tokens[protocol as usize])) {
             let _ = worker.sockets.send(Dealt { protocol, socket, token: worker.tokens[protocol as usize].clone() });
         }

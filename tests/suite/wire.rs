@@ -83,7 +83,7 @@ async fn every_field_enum_and_method_is_envoys() {
                 compared += 1;
             }
         }
-        assert_eq!(compared, 25);
+        assert_eq!(compared, 28);
 
         for choices in ours.all_enums() {
             let values = |pool: &DescriptorPool| {

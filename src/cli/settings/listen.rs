@@ -1,6 +1,7 @@
 //! Where to listen, and with how many threads.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use clap::Args;
 
 use super::Persona;
 use crate::config::parse_duration;
-use crate::server::{Endpoint, HealthOptions, ReplyOptions, ServerOptions};
+use crate::server::{Endpoint, HealthOptions, ReplyOptions, ServerOptions, Transport};
 
 /// More workers only split the calls that could share an EVAL, and Redis has one thread.
 const MAX_DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
@@ -21,11 +22,19 @@ pub struct Listen {
     grpc_host: Option<String>,
     #[arg(long, env = "GRPC_PORT", default_value_t = 8081, value_name = "PORT")]
     grpc_port: u16,
+    /// Serve gRPC on this unix socket instead
+    #[arg(long, env = "GRPC_UDS", value_name = "PATH")]
+    grpc_uds: Option<PathBuf>,
     /// For /json, /healthcheck and /metrics [default: 127.0.0.1, or 0.0.0.0 under the name `ratelimit`]
     #[arg(long, env = "HOST")]
     host: Option<String>,
     #[arg(long, env = "PORT", default_value_t = 8080)]
     port: u16,
+    /// For the admin port
+    #[arg(long, env = "DEBUG_HOST", default_value = "127.0.0.1", value_name = "HOST")]
+    debug_host: String,
+    #[arg(long, env = "DEBUG_PORT", default_value_t = 6070, value_name = "PORT")]
+    debug_port: u16,
     /// Threads that serve calls [default: the CPUs allowed, at most 4]
     #[arg(long, env = "WEIR_WORKERS", value_name = "COUNT")]
     workers: Option<NonZeroUsize>,
@@ -35,13 +44,23 @@ pub struct Listen {
 }
 
 impl Listen {
-    pub fn options(&self, persona: Persona, health: HealthOptions, reply: ReplyOptions) -> ServerOptions {
+    pub fn options(
+        &self,
+        persona: Persona,
+        transport: Transport,
+        health: HealthOptions,
+        reply: ReplyOptions,
+    ) -> ServerOptions {
         let default_host = if persona == Persona::Weir { "127.0.0.1" } else { "0.0.0.0" };
-        let endpoint =
-            |host: &Option<String>, port| Endpoint { host: host.as_deref().unwrap_or(default_host).to_owned(), port };
+        let endpoint = |host: &Option<String>, port| Endpoint::Tcp {
+            host: host.as_deref().unwrap_or(default_host).to_owned(),
+            port,
+        };
         let cpus = || available_parallelism().unwrap_or(NonZeroUsize::MIN).min(MAX_DEFAULT_WORKERS);
         ServerOptions {
-            grpc: endpoint(&self.grpc_host, self.grpc_port),
+            grpc: self.grpc_uds.clone().map_or_else(|| endpoint(&self.grpc_host, self.grpc_port), Endpoint::Unix),
+            transport: transport.into(),
+            admin: Endpoint::Tcp { host: self.debug_host.clone(), port: self.debug_port },
             http: endpoint(&self.host, self.port),
             workers: self.workers.unwrap_or_else(cpus),
             drain: self.drain,

@@ -1,17 +1,22 @@
 //! Every setting is a flag and an environment variable, named as in envoyproxy/ratelimit where that has one.
 
+mod grpc;
 mod listen;
 mod redis;
 mod reply;
 mod rules;
 mod source;
 mod switch;
+mod unused;
+mod xds;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
+pub use self::source::ConfigSource;
 use self::switch::Switch;
 pub use self::switch::allow_bare;
+pub use self::unused::warn_of_unused_variables;
 use super::Failure;
 use crate::limiter::{Options, StoreOptions};
 use crate::server::{HealthOptions, ServerOptions};
@@ -38,6 +43,8 @@ pub struct Settings {
     pub rules: rules::RuleDefaults,
     #[command(flatten)]
     listen: listen::Listen,
+    #[command(flatten)]
+    grpc: grpc::GrpcConnections,
     #[command(flatten)]
     reply: reply::Reply,
 
@@ -101,8 +108,23 @@ impl Settings {
         })
     }
 
-    pub fn server(&self, persona: Persona) -> ServerOptions {
-        let health = HealthOptions { needs_rules: true, needs_store: self.redis.affects_health() };
-        self.listen.options(persona, health, self.reply.options())
+    pub fn server(&self, persona: Persona) -> Result<ServerOptions, Failure> {
+        let health = HealthOptions {
+            needs_rules: !self.source.starts_without_config(),
+            needs_domain: self.source.health_needs_domain(),
+            needs_store: self.redis.affects_health(),
+        };
+        Ok(self.listen.options(persona, self.grpc.transport()?, health, self.reply.options()))
     }
+}
+
+/// Reads `name:value,name:value`. The message does not repeat the text, which may be secret.
+fn pairs(variable: &str, text: &str, separators: &[char]) -> Result<Vec<(String, String)>, Failure> {
+    let pair = |item: &str| {
+        let split = separators.iter().find_map(|&separator| item.split_once(separator));
+        let (name, value) = split
+            .ok_or_else(|| format!("{variable}: expected a list like `name{0}value,name{0}value`", separators[0]))?;
+        Ok((name.trim().to_owned(), value.trim().to_owned()))
+    };
+    text.split(',').filter(|item| !item.trim().is_empty()).map(pair).collect()
 }

@@ -2,10 +2,24 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
+use super::xds::Xds;
 use super::{Failure, Persona, Switch};
 use crate::config::files::{Files, Namesakes};
+use crate::config::xds::XdsOptions;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+#[value(rename_all = "SCREAMING_SNAKE_CASE")]
+enum ConfigType {
+    File,
+    GrpcXdsSotw,
+}
+
+pub enum ConfigSource {
+    Files(Files),
+    Xds(Box<XdsOptions>),
+}
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Limits")]
@@ -26,10 +40,39 @@ pub struct Source {
     /// Also read APPDIRECTORY.* beside the folder, such as config.yaml [default: true]
     #[arg(long, env = "RUNTIME_WATCH_ROOT")]
     runtime_watch_root: Option<Switch>,
+    /// Whether limits come from files or from an xDS server
+    #[arg(long, env = "CONFIG_TYPE", ignore_case = true, default_value = "FILE", value_name = "TYPE")]
+    config_type: ConfigType,
+    /// Report healthy before any limits have arrived
+    #[arg(long, env = "FORCE_START_WITHOUT_INITIAL_CONFIG")]
+    force_start_without_initial_config: Option<Switch>,
+    /// Report unhealthy while no domain is loaded
+    #[arg(long, env = "HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED")]
+    healthy_with_at_least_one_config_loaded: Option<Switch>,
+    #[command(flatten)]
+    xds: Xds,
 }
 
 impl Source {
-    pub fn files(&self, persona: Persona) -> Result<Files, Failure> {
+    pub fn starts_without_config(&self) -> bool {
+        self.force_start_without_initial_config == Some(Switch::On)
+    }
+
+    pub fn health_needs_domain(&self) -> bool {
+        self.healthy_with_at_least_one_config_loaded == Some(Switch::On)
+    }
+
+    pub fn config_source(&self, persona: Persona) -> Result<ConfigSource, Failure> {
+        match self.config_type {
+            ConfigType::File => Ok(ConfigSource::Files(self.files(persona)?)),
+            ConfigType::GrpcXdsSotw if self.path.is_some() => {
+                Err("limits come from files or from xDS, not both".into())
+            }
+            ConfigType::GrpcXdsSotw => Ok(ConfigSource::Xds(Box::new(self.xds.options()?))),
+        }
+    }
+
+    fn files(&self, persona: Persona) -> Result<Files, Failure> {
         if let Some(path) = self.path.clone() {
             return Ok(Files {
                 path,

@@ -14,6 +14,7 @@ pub struct Weir {
     pub process: Process,
     pub grpc_port: u16,
     pub http_port: u16,
+    pub admin_port: u16,
 }
 
 impl Weir {
@@ -46,12 +47,12 @@ impl Weir {
     }
 
     fn start(mut command: Command, folder: tempfile::TempDir, env: &[(&str, &str)]) -> Self {
-        let (grpc_port, http_port) = (free_port(), free_port());
+        let (grpc_port, http_port, admin_port) = (free_port(), free_port(), free_port());
         command.env_clear().env("GRPC_PORT", grpc_port.to_string()).env("PORT", http_port.to_string());
-        command.envs(env.iter().copied());
+        command.env("DEBUG_PORT", admin_port.to_string()).envs(env.iter().copied());
         let mut process = Process::start(command, folder);
         process.wait_for_port(http_port);
-        Self { process, grpc_port, http_port }
+        Self { process, grpc_port, http_port, admin_port }
     }
 
     pub async fn client(&self) -> Client {
