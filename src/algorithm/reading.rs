@@ -42,11 +42,6 @@ impl Reading {
         }
     }
 
-    pub fn remaining(&self, terms: &Terms) -> u64 {
-        let (level, capacity) = self.measure(terms);
-        capacity.saturating_sub(level)
-    }
-
     /// The time until the counter is unused. A fixed window reports its end even if it already is.
     pub fn until_unused(&self, terms: &Terms) -> Millis {
         let unused_at = match (self.state, *terms) {

@@ -1,5 +1,7 @@
 //! The length of a limit's window, and where fixed windows end.
 
+use std::fmt;
+
 use jiff::civil::{Date, date};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
@@ -57,6 +59,15 @@ pub struct Window {
     pub multiplier: u32,
     /// The zone whose calendar the window follows. Without one it is aligned to the epoch.
     pub calendar: Option<TimeZone>,
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.multiplier {
+            1 => formatter.write_str(self.unit.name()),
+            count => write!(formatter, "{count} {}s", self.unit.name()),
+        }
+    }
 }
 
 impl Window {

@@ -12,6 +12,7 @@ use super::settings::{ConfigSource, Persona, Settings, warn_of_unused_variables}
 use crate::config::{LiveConfig, Watcher, xds};
 use crate::limiter::Limiter;
 use crate::server;
+use crate::telemetry::compat::{Statistics, StatsdExporter};
 use crate::telemetry::logs;
 
 pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> Result<(), Failure> {
@@ -33,7 +34,10 @@ pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> 
             let _ = reread.send(());
         }
     });
-    Ok(runtime.block_on(server::serve(&limiter, options))?)
+    let statistics = Arc::new(Statistics { limiter, config: live, tags: settings.statistics.tags()? });
+    let statsd = settings.statistics.statsd(persona)?;
+    let _statsd = statsd.map(|options| StatsdExporter::start(options, statistics.clone())).transpose()?;
+    Ok(runtime.block_on(server::serve(&statistics, options))?)
 }
 
 /// Starts the thread that keeps the limits up to date. A message makes it read the files again.

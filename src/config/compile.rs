@@ -1,6 +1,6 @@
 //! Checks parsed documents and builds the rule tree from them.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use serde_saphyr::{Location, Spanned};
@@ -150,6 +150,7 @@ impl Compiler<'_> {
             message: descriptor.message.as_deref().filter(|text| !text.is_empty()).map(Arc::from),
             metadata: descriptor.metadata.clone().filter(|fields| !fields.is_empty()).map(Arc::new),
             children: Level::default(),
+            series: OnceLock::new(),
         };
         self.add_rules(&descriptor.descriptors, &mut rule.children);
         rule.children.finish();

@@ -19,7 +19,7 @@ use std::time::Duration;
 pub use compile::compile;
 pub use fault::{ConfigError, Fault};
 use jiff::tz::TimeZone;
-pub use live::LiveConfig;
+pub use live::{ConfigState, LiveConfig};
 pub use scalar::{parse_duration, parse_timezone};
 pub use watch::Watcher;
 pub use yaml::parse;

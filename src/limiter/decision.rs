@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::report::Usage;
 use crate::algorithm::Unit;
 use crate::rules::Metadata;
 use crate::store::StoreError;
@@ -32,6 +33,7 @@ pub struct Status {
     /// The refusing limit with the longest wait, else the one with least remaining.
     pub limit: Option<LimitStatus>,
     pub(crate) quota: bool,
+    pub(crate) usage: Option<Usage>,
     /// Its rule's, if it passed.
     pub(crate) metadata: Option<Arc<Metadata>>,
 }

@@ -4,6 +4,7 @@ mod decision;
 mod fallback;
 mod flood;
 mod plan;
+mod report;
 pub mod request;
 mod verdict;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 pub use decision::{CallError, Decision, LimitStatus, Status};
+pub use report::StatisticsOptions;
 pub use request::{Descriptor, Entry, Override, Request};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep_until};
@@ -19,6 +21,7 @@ use tracing::warn;
 
 use self::flood::Floods;
 use self::plan::{Plan, Planner};
+use self::report::Reporter;
 use self::verdict::{Outcome, Verdict};
 use crate::clock::{Clock, Millis};
 use crate::rules::{Rules, ShardBy};
@@ -54,6 +57,9 @@ pub struct Options {
     pub quota_mode: bool,
     /// How many calls leaky buckets may hold at once. Past it, a call that would have to wait is refused.
     pub max_held_calls: usize,
+    /// How statistics are kept.
+    #[doc(hidden)]
+    pub statistics: StatisticsOptions,
     /// The time.
     pub clock: Clock,
 }
@@ -67,6 +73,7 @@ impl Default for Options {
             shadow_mode: false,
             quota_mode: false,
             max_held_calls: 10_000,
+            statistics: StatisticsOptions::default(),
             clock: Clock::default(),
         }
     }
@@ -91,13 +98,15 @@ struct Shared {
     redis: Option<(Redis, Floods)>,
     holds: Semaphore,
     metrics: Arc<Metrics>,
+    statistics: StatisticsOptions,
     ignored_refund_log: Once,
 }
 
 impl Limiter {
     /// A limiter with no rules yet.
     pub fn new(options: Options) -> Self {
-        let (metrics, prefix) = (Arc::<Metrics>::default(), KeyPrefix::new(&options.key_prefix));
+        let (metrics, prefix) =
+            (Arc::new(Metrics::new(options.statistics.max_value_series)), KeyPrefix::new(&options.key_prefix));
         let redis = match options.store {
             StoreOptions::Embedded => None,
             StoreOptions::Redis(redis) => Some(Redis::new(*redis, &prefix, &options.clock, &metrics)),
@@ -113,6 +122,7 @@ impl Limiter {
             redis: redis.map(|redis| (redis, Floods::default())),
             holds: Semaphore::new(options.max_held_calls.min(Semaphore::MAX_PERMITS)),
             metrics,
+            statistics: options.statistics,
             ignored_refund_log: Once::new(),
         };
         Self { shared: Arc::new(shared), connections: OnceLock::new() }
@@ -124,12 +134,16 @@ impl Limiter {
     }
 
     pub(crate) fn swap_rules(&self, rules: Rules) -> Option<Arc<Rules>> {
+        self.shared.metrics.series.attach(&rules);
         self.shared.rules.swap(Some(Arc::new(rules)))
     }
 
     /// Decides and charges a call. If a leaky bucket holds it, this returns when its turn comes.
     pub async fn check(&self, request: &Request) -> Result<Decision, CallError> {
-        let start = Instant::now();
+        self.check_from(request, Instant::now()).await
+    }
+
+    pub(crate) async fn check_from(&self, request: &Request, start: Instant) -> Result<Decision, CallError> {
         let (decision, _held) = self.decide(request, start).await?;
         if !decision.delay.is_zero() {
             let turn = Instant::now() + decision.delay;
@@ -153,36 +167,40 @@ impl Limiter {
         let rules = shared.rules.load_full().ok_or(CallError::NoRules)?;
         let now = shared.clock.now();
         let (mut plan, held) = shared.plan(&rules, request, now);
-        let mut decision = match &shared.redis {
+        let decided = match &shared.redis {
             Some((redis, floods)) if !plan.charges.is_empty() => {
                 let charges = Arc::from(std::mem::take(&mut plan.charges));
                 let store = self.connections.get_or_init(|| redis.connect());
                 let outcomes = match floods.absorb(&charges, now) {
                     Ok(outcomes) => {
                         shared.metrics.absorbed_calls.inc();
-                        outcomes
+                        Ok(outcomes)
                     }
                     Err(ticket) => match store.charge(&charges, start, deadline(request, start)).await {
                         Answer::Whole(readings) => {
                             let outcomes: Vec<_> = readings.into_iter().map(Outcome::Read).collect();
                             floods.observe(&charges, &outcomes, ticket);
-                            outcomes
+                            Ok(outcomes)
                         }
                         Answer::Partial(readings, error) => {
                             shared.metrics.store_failures.inc();
-                            fallback::settle(&plan, &charges, (readings, error), &shared.memory, now)?
+                            fallback::settle(&plan, &charges, (readings, error), &shared.memory, now)
                         }
                     },
                 };
-                Verdict::new(&plan, &charges, &outcomes).decision()
+                outcomes.map(|outcomes| Verdict::new(&plan, &charges, &outcomes).decision())
             }
             _ => {
                 let outcomes: Vec<_> =
                     shared.memory.charge(&plan.charges, now, false).into_iter().map(Outcome::Read).collect();
-                Verdict::new(&plan, &plan.charges, &outcomes).decision()
+                Ok(Verdict::new(&plan, &plan.charges, &outcomes).decision())
             }
         };
+        let reporter = Reporter { metrics: &shared.metrics, options: &shared.statistics, request };
+        reporter.count(&plan, decided.as_ref().map_or(&[], |decision| &decision.statuses));
+        let mut decision = decided?;
         if shared.shadow_mode {
+            shared.metrics.shadowed_calls.inc_by(u64::from(!decision.admitted));
             (decision.admitted, decision.message, decision.delay) = (true, None, Duration::ZERO);
         }
         Ok((decision, held))
@@ -206,6 +224,10 @@ impl Limiter {
 
     pub(crate) fn is_store_up(&self) -> bool {
         self.shared.redis.as_ref().is_none_or(|(redis, _)| redis.is_up())
+    }
+
+    pub(crate) fn embedded_bytes(&self) -> usize {
+        self.shared.memory.bytes()
     }
 
     pub(crate) fn metrics(&self) -> &Metrics {

@@ -10,10 +10,11 @@ use smallvec::SmallVec;
 use super::{Descriptor, Override, Request};
 use crate::algorithm::{Charge, MAX_UNITS, MAX_WINDOW, Operation, Role, Terms};
 use crate::clock::Millis;
-use crate::rules::{AliasKind, Limit, Match, Method, OnStoreFailure, Rule, Rules, ShardBy};
+use crate::rules::{AliasKind, Domain, Limit, Match, Method, OnStoreFailure, Rule, Rules, ShardBy};
 use crate::store::{KeyPrefix, KeyedCharge, Part, Subject};
 
 pub struct Plan<'r> {
+    pub domain: Option<&'r Domain>,
     pub descriptors: Vec<Planned<'r>>,
     /// For each charge, its limit.
     pub limits: Vec<Cow<'r, Limit>>,
@@ -64,8 +65,8 @@ impl<'r> Planner<'r, '_> {
         let count = request.descriptors.len();
         let (descriptors, limits, charges) =
             (Vec::with_capacity(count), Vec::with_capacity(count), Vec::with_capacity(count));
-        let mut plan = Plan { descriptors, limits, charges, ignored_refunds: 0 };
         let domain = self.rules.domains.get(&request.domain[..]);
+        let mut plan = Plan { domain, descriptors, limits, charges, ignored_refunds: 0 };
         let defaults = &self.rules.defaults;
         let shard_by =
             domain.and_then(|domain| domain.shard_by.as_ref()).or(defaults.shard_by.as_ref()).unwrap_or(self.shard_by);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::CallError;
 use crate::algorithm::{MAX_UNITS, Unit};
+use crate::telemetry::logs::excerpt;
 
 /// Far above what a gateway sends, which is a descriptor for each matching rule.
 pub const MAX_DESCRIPTORS: usize = 1_000;
@@ -74,6 +75,24 @@ impl Request {
         }
         check_descriptor_count(self.descriptors.len())?;
         self.descriptors.iter().try_for_each(|descriptor| check_entry_count(descriptor.entries.len()))
+    }
+
+    /// The first few descriptors, as short text on one line.
+    pub(crate) fn describe(&self) -> String {
+        const SHOWN: usize = 8;
+        let describe = |descriptor: &Descriptor| {
+            let entries = descriptor
+                .entries
+                .iter()
+                .take(SHOWN)
+                .map(|entry| format!("{}={}", excerpt(&entry.key), excerpt(&entry.value)));
+            let cost = match (self.cost_of(descriptor), descriptor.refund) {
+                (1, false) => String::new(),
+                (cost, refund) => format!("{}{cost}", if refund { '-' } else { '+' }),
+            };
+            format!("[{}]{cost}", entries.collect::<Vec<_>>().join(","))
+        };
+        self.descriptors.iter().take(SHOWN).map(describe).collect::<Vec<_>>().join(" ")
     }
 
     pub(super) fn cost_of(&self, descriptor: &Descriptor) -> u64 {

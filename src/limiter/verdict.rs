@@ -6,6 +6,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 
 use super::plan::{Plan, Planned};
+use super::report::Usage;
 use super::{Decision, LimitStatus, Status};
 use crate::algorithm::{Operation, Reading, admits};
 use crate::clock::Millis;
@@ -78,42 +79,52 @@ impl<'a> Verdict<'a> {
         let refuses = planned.charges.clone().any(|index| !self.outcomes[index].has_room());
         let standing = planned.charges.clone().filter(|&index| self.outcomes[index].has_room() != refuses);
         let limits = standing.filter_map(|index| self.limit_status(index));
+        let reported = if refuses {
+            limits.min_by_key(|(limit, _)| Reverse(limit.reset))
+        } else {
+            limits.min_by_key(|(limit, _)| limit.remaining)
+        };
+        let (limit, usage) = reported.unzip();
         let over_limit = refuses && !planned.is_shadow();
         let passed = planned.ruling().filter(|_| !over_limit && !planned.charges.is_empty());
         Status {
             over_limit,
             unlimited: planned.is_unlimited(),
-            limit: if refuses {
-                limits.min_by_key(|limit| Reverse(limit.reset))
-            } else {
-                limits.min_by_key(|limit| limit.remaining)
-            },
+            limit,
+            usage,
             quota: planned.quota,
             metadata: passed.and_then(|rule| rule.metadata.clone()),
         }
     }
 
-    fn limit_status(&self, index: usize) -> Option<LimitStatus> {
+    fn limit_status(&self, index: usize) -> Option<(LimitStatus, Usage)> {
         let (KeyedCharge { key, charge }, limit) = (&self.charges[index], &self.plan.limits[index]);
-        let (remaining, reset) = match &self.outcomes[index] {
+        let (usage, remaining, reset) = match &self.outcomes[index] {
             Outcome::Unknown => return None,
-            Outcome::Refused(wait) => (0, *wait),
-            Outcome::Read(reading) if reading.room => {
-                (reading.remaining(&charge.terms), reading.until_unused(&charge.terms))
+            Outcome::Refused(wait) => {
+                (Usage { level: limit.requests, capacity: limit.requests, room: false }, 0, *wait)
             }
             Outcome::Read(reading) => {
-                let last = self.last_readings.get(key.as_bytes()).unwrap_or(&reading);
-                (0, last.until_room(&charge.terms, charge.demand).max(1))
+                let (level, capacity) = reading.measure(&charge.terms);
+                let before = level.saturating_sub(if reading.applied { charge.cost } else { 0 });
+                let usage = Usage { level: before, capacity, room: reading.room };
+                if reading.room {
+                    (usage, capacity.saturating_sub(level), reading.until_unused(&charge.terms))
+                } else {
+                    let last = self.last_readings.get(key.as_bytes()).unwrap_or(&reading);
+                    (usage, 0, last.until_room(&charge.terms, charge.demand).max(1))
+                }
             }
         };
-        Some(LimitStatus {
+        let status = LimitStatus {
             requests_per_unit: limit.requests,
             unit: limit.window.unit,
             unit_multiplier: limit.window.multiplier,
             name: limit.name.clone(),
             remaining,
             reset: Duration::from_millis(reset),
-        })
+        };
+        Some((status, usage))
     }
 
     fn delay(&self, index: usize) -> Millis {

@@ -43,6 +43,18 @@ pub enum Method {
     LeakyBucket { max_delay: Millis },
 }
 
+impl Method {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FixedWindow => "fixed_window",
+            Self::SlidingWindow => "sliding_window",
+            Self::SlidingLog => "sliding_log",
+            Self::TokenBucket { .. } => "token_bucket",
+            Self::LeakyBucket { .. } => "leaky_bucket",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Limit {
     pub requests: u64,

@@ -7,18 +7,18 @@ mod wildcard;
 
 use std::borrow::Cow;
 use std::str::FromStr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clap::ValueEnum;
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use self::level::Via;
-pub use self::level::{Level, Selector};
+pub use self::level::{Level, Selector, Via};
 pub use self::limit::{Algorithm, Charging, Limit, Method};
 pub use self::ranges::{Subnets, parse_range};
 use crate::config::Defaults;
 use crate::limiter::Entry;
+use crate::telemetry::{DomainSeries, Series};
 
 /// A whole set of limits, ready for a [`Limiter`](crate::Limiter).
 #[derive(Debug)]
@@ -33,6 +33,7 @@ pub struct Domain {
     pub name: Arc<str>,
     pub shard_by: Option<ShardBy>,
     pub rules: Level,
+    pub series: OnceLock<Arc<DomainSeries>>,
 }
 
 /// One descriptor of a limits file.
@@ -41,7 +42,9 @@ pub struct Rule {
     pub key: Box<str>,
     pub selector: Selector,
     /// Its file or xDS resource.
+    #[expect(dead_code)]
     pub source: Arc<str>,
+    #[expect(dead_code)]
     pub line: Option<u64>,
     pub limits: Vec<Limit>,
     pub unlimited: bool,
@@ -57,6 +60,8 @@ pub struct Rule {
     pub message: Option<Arc<str>>,
     pub metadata: Option<Arc<Metadata>>,
     pub children: Level,
+    /// Set when the rules come into force, if it has limits or is unlimited.
+    pub series: OnceLock<Arc<Series>>,
 }
 
 pub type Metadata = serde_json::Map<String, serde_json::Value>;
@@ -123,7 +128,7 @@ pub enum AliasKind {
 
 impl Rules {
     /// Visits every rule with the path that leads to it: domains by name, and rules in their file's order.
-    pub(crate) fn walk<'r>(&'r self, mut visit: impl FnMut(&'r str, &[&'r Rule])) {
+    pub(crate) fn walk<'r>(&'r self, mut visit: impl FnMut(&'r Arc<str>, &[&'r Rule])) {
         fn descend<'r>(level: &'r Level, path: &mut Vec<&'r Rule>, visit: &mut impl FnMut(&[&'r Rule])) {
             for rule in level.rules() {
                 path.push(rule);
@@ -146,13 +151,20 @@ pub fn dotted_name(domain: &str, path: &[&Rule]) -> String {
 }
 
 impl Domain {
-    /// Goes down one level for each entry, and never back.
+    /// The rule that each entry takes, for as long as there is one. It goes down one level each time, and never back.
+    pub fn trail<'r>(&'r self, entries: &[Entry]) -> impl Iterator<Item = (&'r Rule, Via<'r>)> {
+        entries.iter().scan(&self.rules, |level, entry| {
+            let (rule, via) = level.find(&entry.key, &entry.value)?;
+            *level = &rule.children;
+            Some((rule, via))
+        })
+    }
+
     pub fn find(&self, entries: &[Entry]) -> Option<Match<'_>> {
-        let (mut level, mut found, mut aliases) = (&self.rules, None, SmallVec::new());
-        for (entry, Entry { key, value }) in entries.iter().enumerate() {
-            let (rule, via) = level.find(key, value)?;
-            aliases.extend(rule.alias(via, value).map(|(value, kind)| Alias { entry, value, kind }));
-            (level, found) = (&rule.children, Some(rule));
+        let (mut found, mut aliases) = (None, SmallVec::new());
+        for (entry, (rule, via)) in self.trail(entries).enumerate() {
+            aliases.extend(rule.alias(via, &entries[entry].value).map(|(value, kind)| Alias { entry, value, kind }));
+            found = (entry + 1 == entries.len()).then_some(rule);
         }
         Some(Match { rule: found?, aliases })
     }

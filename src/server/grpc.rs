@@ -15,6 +15,7 @@ use super::codec::MAX_MESSAGE_BYTES;
 use crate::limiter::{CallError, Request};
 use crate::proto::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
 use crate::proto::{DESCRIPTOR_SET, RateLimitRequest, RateLimitResponse};
+use crate::telemetry::Interface;
 
 const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
@@ -67,8 +68,9 @@ impl RateLimitService for Service {
         call: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
         let timeout = call.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.as_bytes()));
+        let span = self.begin_span(call.metadata().as_ref());
         let request = Request { timeout, ..call.into_inner().into() };
-        let decision = self.limiter.check(&request).await?;
+        let decision = self.decide(&request, Interface::Grpc, span).await?;
         Ok(tonic::Response::new(self.reply.build(&request, &decision)))
     }
 }

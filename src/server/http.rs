@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::RETRY_AFTER;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
@@ -13,7 +13,9 @@ use bytes::Bytes;
 use super::Service;
 use super::codec::MAX_MESSAGE_BYTES;
 use super::json::{JsonResponse, parse_request};
+use super::pages::text_page;
 use crate::limiter::CallError;
+use crate::telemetry::{Interface, native};
 
 pub fn router(service: Arc<Service>) -> Router {
     // envoyproxy/ratelimit answers these two for any method.
@@ -24,12 +26,12 @@ pub fn router(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-async fn decide(State(service): State<Arc<Service>>, body: Bytes) -> Response {
+async fn decide(State(service): State<Arc<Service>>, headers: HeaderMap, body: Bytes) -> Response {
     let request = match parse_request(&body) {
         Ok(request) => request,
         Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
     };
-    match service.limiter.check(&request).await {
+    match service.decide(&request, Interface::Json, service.begin_span(&headers)).await {
         Ok(decision) => {
             let status = if decision.admitted { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
             let retry_after = decision.retry_after().map(|wait| [(RETRY_AFTER, wait.as_secs())]);
@@ -44,6 +46,6 @@ async fn healthcheck(State(service): State<Arc<Service>>) -> impl IntoResponse {
     if service.health.is_ok() { (StatusCode::OK, "OK") } else { (StatusCode::INTERNAL_SERVER_ERROR, "") }
 }
 
-async fn metrics(State(service): State<Arc<Service>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], service.limiter.metrics().render())
+async fn metrics(State(service): State<Arc<Service>>) -> Response {
+    text_page(move || native::render(&service.limiter, &service.config.state())).await
 }

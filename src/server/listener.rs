@@ -88,10 +88,6 @@ async fn listen_on_path(path: &Path) -> io::Result<UnixListener> {
 }
 
 impl Listener {
-    pub fn is_loopback(&self) -> bool {
-        matches!(self, Self::Tcp(listener) if listener.local_addr().is_ok_and(|address| address.ip().is_loopback()))
-    }
-
     /// Never ends. Dropping it closes the port.
     pub async fn accept_all(self, mut adopt: impl FnMut(Socket)) {
         let log = Throttle::default();

@@ -1,5 +1,6 @@
 //! The network service: listeners, workers, and an orderly exit.
 
+mod call;
 pub mod codec;
 mod connection;
 mod grpc;
@@ -7,6 +8,7 @@ mod health;
 mod http;
 mod json;
 mod listener;
+pub mod pages;
 mod reply;
 mod request;
 mod tls;
@@ -20,9 +22,11 @@ use std::time::Duration;
 pub use connection::Transport;
 pub use health::HealthOptions;
 pub use listener::{Endpoint, Listener};
+pub use pages::PrometheusPort;
 pub use reply::{LimitHeaders, ReplyOptions};
 pub use tls::{ServerTls, TlsOptions};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::spawn_blocking;
 use tokio::time::{interval, sleep};
 use tracing::{error, info};
 
@@ -30,7 +34,10 @@ use self::connection::{Protocol, serve_port};
 use self::health::Health;
 use self::worker::Workers;
 use crate::admin;
+use crate::config::LiveConfig;
 use crate::limiter::Limiter;
+use crate::telemetry::compat::Statistics;
+use crate::telemetry::traces::Tracer;
 
 /// How often expired counters are swept, and certificates and gRPC health are brought up to date.
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
@@ -40,6 +47,8 @@ pub struct ServerOptions {
     pub transport: Arc<Transport>,
     pub http: Endpoint,
     pub admin: Endpoint,
+    pub prometheus: Option<PrometheusPort>,
+    pub tracer: Option<Tracer>,
     pub workers: NonZeroUsize,
     /// How long to keep serving after SIGTERM, while load balancers notice.
     pub drain: Duration,
@@ -50,17 +59,22 @@ pub struct ServerOptions {
 /// What the handlers of one worker share.
 pub struct Service {
     limiter: Limiter,
+    config: Arc<LiveConfig>,
+    tracer: Option<Tracer>,
     health: Arc<Health>,
     transport: Arc<Transport>,
     reply: ReplyOptions,
 }
 
 /// Serves until SIGTERM or SIGINT, and then until the calls in flight are answered.
-pub async fn serve(limiter: &Limiter, options: ServerOptions) -> io::Result<()> {
+pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::Result<()> {
+    let limiter = &statistics.limiter;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let health = Arc::new(Health::new(limiter.fork(), options.health));
     let service = || Service {
         limiter: limiter.fork(),
+        config: statistics.config.clone(),
+        tracer: options.tracer.clone(),
         health: health.clone(),
         transport: options.transport.clone(),
         reply: options.reply.clone(),
@@ -68,10 +82,9 @@ pub async fn serve(limiter: &Limiter, options: ServerOptions) -> io::Result<()> 
     let workers = Workers::start(options.workers, service).await?;
     health.publish().await;
 
-    // Limiting goes on without the admin port, as it does in envoyproxy/ratelimit.
-    match options.admin.bind("administration").await {
-        Ok(listener) => drop(tokio::spawn(serve_port(listener, admin::router(limiter.fork())))),
-        Err(error) => error!("{error}"),
+    serve_aside(&options.admin, "administration", admin::router(statistics.clone())).await;
+    if let Some(port) = options.prometheus {
+        serve_aside(&port.endpoint.clone(), "Prometheus", port.router(statistics.clone())).await;
     }
     let (grpc, http) = (options.grpc.bind("gRPC").await?, options.http.bind("HTTP").await?);
     let upkeep = async {
@@ -98,5 +111,16 @@ pub async fn serve(limiter: &Limiter, options: ServerOptions) -> io::Result<()> 
     }
     health.start_draining().await;
     workers.stop().await;
+    if let Some(tracer) = options.tracer {
+        spawn_blocking(move || tracer.stop()).await?;
+    }
     Ok(())
+}
+
+/// Limiting goes on without such a port, as it does in envoyproxy/ratelimit.
+async fn serve_aside(endpoint: &Endpoint, purpose: &str, router: axum::Router) {
+    match endpoint.bind(purpose).await {
+        Ok(listener) => drop(tokio::spawn(serve_port(listener, router))),
+        Err(error) => error!("{error}"),
+    }
 }

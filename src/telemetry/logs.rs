@@ -1,9 +1,19 @@
 //! Sets up logging.
 
+use std::fmt;
+
 use clap::ValueEnum;
+use serde_json::json;
+use tracing::field::Field;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::filter::{DynFilterFn, Targets};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+use super::Throttle;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LogLevel {
@@ -31,10 +41,38 @@ pub fn start(level: LogLevel, format: LogFormat) {
         LogLevel::Error => LevelFilter::ERROR,
     };
     // Libraries log for each frame, so only Weir's own lines are shown.
-    let logger = tracing_subscriber::registry().with(Targets::new().with_target("weir", level));
+    // The exception is the trace exporter, whose failures would otherwise be silent.
+    let exporter_failures = Throttle::default();
+    let wanted = DynFilterFn::new(move |line: &Metadata<'_>, _| {
+        line.target().starts_with("weir") || (line.target().starts_with("opentelemetry") && exporter_failures.allows())
+    });
+    let levels = Targets::new().with_target("weir", level).with_target("opentelemetry", level.min(LevelFilter::WARN));
+    let logger = tracing_subscriber::registry().with(levels);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     match format {
-        LogFormat::Text => logger.with(lines).init(),
-        LogFormat::Json => logger.with(lines.json().flatten_event(true)).init(),
+        LogFormat::Text => logger.with(lines.with_filter(wanted)).init(),
+        LogFormat::Json => logger.with(lines.event_format(JsonLine).with_filter(wanted)).init(),
+    }
+}
+
+/// A caller's bytes as short, printable text on one line.
+pub fn excerpt(bytes: &[u8]) -> String {
+    const LONGEST: usize = 100;
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]);
+    format!("{}{}", text.escape_debug(), if bytes.len() > LONGEST { "..." } else { "" })
+}
+
+/// One object a line, with the field names that pipelines built for envoyproxy/ratelimit expect.
+struct JsonLine;
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for JsonLine {
+    fn format_event(&self, _: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let level = *event.metadata().level();
+        let level = if level == Level::WARN { "warning".to_owned() } else { level.as_str().to_lowercase() };
+        let mut line = json!({"@timestamp": jiff::Timestamp::now().to_string(), "level": level});
+        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+            line[if field.name() == "message" { "@message" } else { field.name() }] = format!("{value:?}").into();
+        });
+        writeln!(writer, "{line}")
     }
 }

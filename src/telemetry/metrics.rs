@@ -1,32 +1,81 @@
-//! The counters behind `/metrics`.
+//! The one set of counters that every view reads.
 
-use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::registry::Registry;
+use std::sync::Arc;
 
-#[derive(Debug, Default)]
+use super::instruments::{Counter, Histogram};
+use super::series::Registry;
+use crate::limiter::{CallError, Decision};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interface {
+    Grpc,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallResult {
+    Admitted,
+    Refused,
+    Invalid,
+    NoRules,
+    StoreError,
+}
+
+impl CallResult {
+    pub const ALL: [(Self, &str); 5] = [
+        (Self::Admitted, "admitted"),
+        (Self::Refused, "refused"),
+        (Self::Invalid, "invalid"),
+        (Self::NoRules, "no_config"),
+        (Self::StoreError, "store_error"),
+    ];
+
+    pub fn of(result: &Result<Decision, CallError>) -> Self {
+        match result {
+            Ok(decision) if decision.admitted => Self::Admitted,
+            Ok(_) => Self::Refused,
+            Err(CallError::Invalid(_)) => Self::Invalid,
+            Err(CallError::NoRules) => Self::NoRules,
+            Err(CallError::Store(_)) => Self::StoreError,
+        }
+    }
+}
+
+#[derive(Debug)]
 pub struct Metrics {
+    pub series: Registry,
+    /// By `CallResult`.
+    pub calls: [Counter; 5],
+    /// By `Interface`.
+    pub call_durations: [Histogram; 2],
+    pub store_duration: Histogram,
+    pub run_size: Histogram,
+    pub shadowed_calls: Counter,
     pub ignored_refunds: Counter,
     pub absorbed_calls: Counter,
     pub unreadable_values: Counter,
-    pub evictions: Counter,
+    pub evictions: Arc<Counter>,
     pub store_failures: Counter,
 }
 
 impl Metrics {
-    pub fn render(&self) -> String {
-        let mut registry = Registry::with_prefix("weir");
-        for (name, help, counter) in [
-            ("ignored_refunds", "Refunds of 1 on limits that do not set `charge`", &self.ignored_refunds),
-            ("absorbed_calls", "Calls refused without asking Redis, during a flood", &self.absorbed_calls),
-            ("unreadable_values", "Values in Redis that were not counters", &self.unreadable_values),
-            ("evictions", "Live counters that the embedded store gave up at its memory cap", &self.evictions),
-            ("store_failures", "Calls for which the store did not answer", &self.store_failures),
-        ] {
-            registry.register(name, help, counter.clone());
+    pub fn new(max_value_series: usize) -> Self {
+        Self {
+            series: Registry::new(max_value_series),
+            calls: Default::default(),
+            call_durations: [Histogram::of_durations(), Histogram::of_durations()],
+            store_duration: Histogram::of_durations(),
+            run_size: Histogram::of_sizes(),
+            shadowed_calls: Counter::default(),
+            ignored_refunds: Counter::default(),
+            absorbed_calls: Counter::default(),
+            unreadable_values: Counter::default(),
+            evictions: Arc::default(),
+            store_failures: Counter::default(),
         }
-        let mut text = String::new();
-        prometheus_text::encode(&mut text, &registry).expect("writing to a string cannot fail");
-        text
+    }
+
+    pub fn calls_with(&self, result: CallResult) -> u64 {
+        self.calls[result as usize].get()
     }
 }

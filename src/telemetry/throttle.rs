@@ -1,8 +1,11 @@
 //! Keeps a message that calls can trigger from flooding the log.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::clock::Millis;
 
 #[derive(Debug, Default)]
 pub struct Throttle {
@@ -20,5 +23,31 @@ impl Throttle {
             *last = Some(Instant::now());
         }
         due
+    }
+}
+
+/// Picks the first few events of each second.
+#[derive(Debug)]
+pub struct Sampler {
+    /// The second, times `PER_SECOND`, plus the events picked in it.
+    picked: AtomicU64,
+}
+
+impl Sampler {
+    const PER_SECOND: u64 = 20;
+
+    pub const fn new() -> Self {
+        Self { picked: AtomicU64::new(0) }
+    }
+
+    pub fn picks(&self, now: Millis) -> bool {
+        let first = now / 1_000 * Self::PER_SECOND;
+        // A clock that has stepped back starts afresh.
+        let next = |picked: u64| match picked.checked_sub(first) {
+            Some(count) if (Self::PER_SECOND..=2 * Self::PER_SECOND).contains(&count) => None,
+            Some(..Self::PER_SECOND) => Some(picked + 1),
+            _ => Some(first + 1),
+        };
+        self.picked.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next).is_ok()
     }
 }

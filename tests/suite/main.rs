@@ -4,11 +4,14 @@
 
 mod behaviour;
 mod config;
+mod deploy;
 mod docs;
+mod drop_in;
 mod envoy;
 mod floods;
 mod holds;
 mod model;
+mod observability;
 mod production;
 mod races;
 mod redis_runs;

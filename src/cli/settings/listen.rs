@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::Persona;
 use crate::config::parse_duration;
-use crate::server::{Endpoint, HealthOptions, ReplyOptions, ServerOptions, Transport};
+use crate::server::Endpoint;
 
 /// More workers only split the calls that could share an EVAL, and Redis has one thread.
 const MAX_DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
@@ -40,32 +40,29 @@ pub struct Listen {
     workers: Option<NonZeroUsize>,
     /// How long to keep serving after SIGTERM, while reporting unhealthy
     #[arg(long, env = "WEIR_DRAIN", default_value = "5s", value_parser = parse_duration, value_name = "DURATION")]
-    drain: Duration,
+    pub drain: Duration,
 }
 
 impl Listen {
-    pub fn options(
-        &self,
-        persona: Persona,
-        transport: Transport,
-        health: HealthOptions,
-        reply: ReplyOptions,
-    ) -> ServerOptions {
-        let default_host = if persona == Persona::Weir { "127.0.0.1" } else { "0.0.0.0" };
-        let endpoint = |host: &Option<String>, port| Endpoint::Tcp {
-            host: host.as_deref().unwrap_or(default_host).to_owned(),
-            port,
-        };
-        let cpus = || available_parallelism().unwrap_or(NonZeroUsize::MIN).min(MAX_DEFAULT_WORKERS);
-        ServerOptions {
-            grpc: self.grpc_uds.clone().map_or_else(|| endpoint(&self.grpc_host, self.grpc_port), Endpoint::Unix),
-            transport: transport.into(),
-            admin: Endpoint::Tcp { host: self.debug_host.clone(), port: self.debug_port },
-            http: endpoint(&self.host, self.port),
-            workers: self.workers.unwrap_or_else(cpus),
-            drain: self.drain,
-            health,
-            reply,
-        }
+    pub fn grpc(&self, persona: Persona) -> Endpoint {
+        self.grpc_uds
+            .clone()
+            .map_or_else(|| endpoint(self.grpc_host.as_deref(), self.grpc_port, persona), Endpoint::Unix)
     }
+
+    pub fn http(&self, persona: Persona) -> Endpoint {
+        endpoint(self.host.as_deref(), self.port, persona)
+    }
+
+    pub fn admin(&self) -> Endpoint {
+        Endpoint::Tcp { host: self.debug_host.clone(), port: self.debug_port }
+    }
+
+    pub fn workers(&self) -> NonZeroUsize {
+        self.workers.unwrap_or_else(|| available_parallelism().unwrap_or(NonZeroUsize::MIN).min(MAX_DEFAULT_WORKERS))
+    }
+}
+
+fn endpoint(host: Option<&str>, port: u16, persona: Persona) -> Endpoint {
+    Endpoint::Tcp { host: host.unwrap_or(persona.default_host()).to_owned(), port }
 }

@@ -6,7 +6,9 @@ mod redis;
 mod reply;
 mod rules;
 mod source;
+mod statistics;
 mod switch;
+mod traces;
 mod unused;
 mod xds;
 
@@ -21,12 +23,19 @@ use super::Failure;
 use crate::limiter::{Options, StoreOptions};
 use crate::server::{HealthOptions, ServerOptions};
 use crate::telemetry::logs::{LogFormat, LogLevel};
+use crate::telemetry::traces::Tracer;
 
 /// Whose defaults apply, which goes by the name that the program was started under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Persona {
     Weir,
     Ratelimit,
+}
+
+impl Persona {
+    fn default_host(self) -> &'static str {
+        if self == Self::Weir { "127.0.0.1" } else { "0.0.0.0" }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -76,6 +85,11 @@ pub struct Settings {
     )]
     max_held_calls: usize,
 
+    #[command(flatten)]
+    pub statistics: statistics::Statistics,
+    #[command(flatten)]
+    traces: traces::Tracing,
+
     /// [default: info, or warn under the name `ratelimit`]
     #[arg(long, env = "LOG_LEVEL", ignore_case = true, help_heading = "Logs")]
     log_level: Option<LogLevel>,
@@ -104,6 +118,7 @@ impl Settings {
             shadow_mode: self.shadow_mode == Some(Switch::On),
             quota_mode: self.quota_mode == Some(Switch::On),
             max_held_calls: self.max_held_calls,
+            statistics: self.statistics.counting(persona),
             ..Options::default()
         })
     }
@@ -114,7 +129,23 @@ impl Settings {
             needs_domain: self.source.health_needs_domain(),
             needs_store: self.redis.affects_health(),
         };
-        Ok(self.listen.options(persona, self.grpc.transport()?, health, self.reply.options()))
+        Ok(ServerOptions {
+            grpc: self.listen.grpc(persona),
+            transport: self.grpc.transport()?.into(),
+            http: self.listen.http(persona),
+            admin: self.listen.admin(),
+            prometheus: self.statistics.prometheus(persona)?,
+            tracer: self
+                .traces
+                .options()
+                .map(Tracer::start)
+                .transpose()
+                .map_err(|cause| format!("tracing: {cause}"))?,
+            workers: self.listen.workers(),
+            drain: self.listen.drain,
+            health,
+            reply: self.reply.options(),
+        })
     }
 }
 

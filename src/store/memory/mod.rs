@@ -3,10 +3,10 @@
 mod shard;
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter as Metric;
 use siphasher::sip128::SipHasher13;
 use smallvec::SmallVec;
 
@@ -14,6 +14,7 @@ use self::shard::{Budget, Id, Shard};
 use super::KeyedCharge;
 use crate::algorithm::{Counter, Reading, decide};
 use crate::clock::Millis;
+use crate::telemetry;
 
 /// A shard's share of the cap. Sweeping one this size holds its lock for about a tenth of a millisecond.
 const SHARD_BYTES: usize = 256 << 10;
@@ -27,7 +28,7 @@ pub struct MemoryStore {
 }
 
 impl MemoryStore {
-    pub fn new(max_bytes: usize, evictions: Metric) -> Self {
+    pub fn new(max_bytes: usize, evictions: Arc<telemetry::Counter>) -> Self {
         let random = RandomState::new();
         Self {
             hasher: SipHasher13::new_with_keys(random.hash_one(0), random.hash_one(1)),
@@ -84,6 +85,10 @@ impl MemoryStore {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.budget.bytes.load(Ordering::Relaxed)
+    }
+
     fn place(&self, keyed: &KeyedCharge, index: usize) -> (usize, Id, usize) {
         let (low, high) = self.hasher.hash(keyed.key.as_bytes()).as_u64();
         let shard = ((high >> 32) * self.shards.len() as u64) >> 32;
@@ -118,21 +123,17 @@ mod tests {
         store.charge(&[KeyedCharge { key, charge }], now, false)[0].room
     }
 
-    fn bytes(store: &MemoryStore) -> usize {
-        store.budget.bytes.load(Ordering::Relaxed)
-    }
-
     #[test]
     fn a_fixed_window_takes_under_100_bytes_until_it_expires() {
-        let store = MemoryStore::new(8 << 20, Metric::default());
+        let store = MemoryStore::new(8 << 20, Arc::default());
         for user in 1..=70_000 {
             admits(&store, user, Terms::FixedWindow { limit: 10, end: HOUR }, 0);
-            assert!(user < 1_000 || bytes(&store) <= 100 * user as usize, "{} bytes for {user}", bytes(&store));
+            assert!(user < 1_000 || store.bytes() <= 100 * user as usize, "{} bytes for {user}", store.bytes());
         }
         (0..32).for_each(|_| store.sweep(HOUR + 4_999));
-        assert!(bytes(&store) > 32 * 70_000);
+        assert!(store.bytes() > 32 * 70_000);
         (0..32).for_each(|_| store.sweep(HOUR + 5_000));
-        assert_eq!((bytes(&store), store.budget.evictions.get()), (0, 0));
+        assert_eq!((store.bytes(), store.budget.evictions.get()), (0, 0));
     }
 
     #[test]
@@ -141,11 +142,11 @@ mod tests {
         let log = |limit| Terms::SlidingLog { limit, window: HOUR };
         // With a limit of 1, every newcomer is exhausted too.
         for (victim, flood) in [(fixed(3), fixed(3)), (fixed(3), fixed(1)), (log(3), log(1)), (fixed(3), log(5))] {
-            let store = MemoryStore::new(512 << 10, Metric::default());
+            let store = MemoryStore::new(512 << 10, Arc::default());
             (0..3).for_each(|_| assert!(admits(&store, 0, victim, 0)));
             for user in 1..40_000 {
                 assert!(admits(&store, user, flood, 0));
-                assert!(bytes(&store) <= 512 << 10, "{} bytes", bytes(&store));
+                assert!(store.bytes() <= 512 << 10, "{} bytes", store.bytes());
             }
             assert!(store.budget.evictions.get() > 0);
             assert!(!admits(&store, 0, victim, 0));

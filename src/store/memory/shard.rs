@@ -1,13 +1,14 @@
 //! One lock's worth of counters, and which of them to give up when memory runs out.
 
 use std::mem;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hashbrown::HashTable;
-use prometheus_client::metrics::counter::Counter as Metric;
 
 use crate::algorithm::{CLOCK_TOLERANCE, Counter, Terms};
 use crate::clock::Millis;
+use crate::telemetry;
 
 /// One sweep frees this share of a table, so that its cost is spread over many insertions.
 const EVICTED_SHARE: usize = 8;
@@ -30,7 +31,7 @@ impl Id {
 pub struct Budget {
     pub max_bytes: usize,
     pub bytes: AtomicUsize,
-    pub evictions: Metric,
+    pub evictions: Arc<telemetry::Counter>,
 }
 
 struct Entry {

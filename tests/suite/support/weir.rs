@@ -43,7 +43,11 @@ impl Weir {
         std::os::unix::fs::symlink(BINARY, folder.path().join("ratelimit")).unwrap();
         let mut command = Command::new(folder.path().join("ratelimit"));
         command.args(arguments);
-        Self::start(command, folder, &[&[("HOST", "127.0.0.1"), ("GRPC_HOST", "127.0.0.1")], env].concat())
+        Self::start(
+            command,
+            folder,
+            &[&[("HOST", "127.0.0.1"), ("GRPC_HOST", "127.0.0.1"), ("USE_STATSD", "false")], env].concat(),
+        )
     }
 
     fn start(mut command: Command, folder: tempfile::TempDir, env: &[(&str, &str)]) -> Self {

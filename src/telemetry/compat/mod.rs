@@ -1,0 +1,103 @@
+//! envoyproxy/ratelimit's statistics, under its names, for StatsD, DogStatsD, Prometheus and `/stats`.
+
+mod mapper;
+mod mogrifier;
+mod statsd;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+pub use mapper::Mapper;
+pub use mogrifier::Mogrifier;
+use regex::{Captures, Regex};
+pub use statsd::{Dialect, StatsdExporter, StatsdOptions};
+
+use super::exposition::Page;
+use super::instruments::Distribution;
+use super::{CallResult, Hit, Interface, Series};
+use crate::config::LiveConfig;
+use crate::limiter::Limiter;
+
+const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
+
+/// Where the figures come from.
+pub struct Statistics {
+    pub limiter: Limiter,
+    pub config: Arc<LiveConfig>,
+    /// `EXTRA_TAGS`, by name.
+    pub tags: BTreeMap<String, String>,
+}
+
+impl Statistics {
+    /// The counters that belong to no rule.
+    fn service_counters(&self) -> [(&'static str, u64); 6] {
+        let (metrics, config) = (self.limiter.metrics(), self.config.state());
+        let service_errors = metrics.calls_with(CallResult::Invalid) + metrics.calls_with(CallResult::NoRules);
+        [
+            ("ratelimit.service.config_load_success", config.loads),
+            ("ratelimit.service.config_load_error", config.rejections),
+            ("ratelimit.service.global_shadow_mode", metrics.shadowed_calls.get()),
+            ("ratelimit.service.call.should_rate_limit.redis_error", metrics.store_failures.get()),
+            ("ratelimit.service.call.should_rate_limit.service_error", service_errors),
+            ("ratelimit_server.ShouldRateLimit.total_requests", self.response_times().count),
+        ]
+    }
+
+    /// In seconds.
+    fn response_times(&self) -> Distribution {
+        self.limiter.metrics().call_durations[Interface::Grpc as usize].read()
+    }
+
+    /// Those that are not zero. Rules whose names come out the same add up.
+    fn counters(&self, series: &[Arc<Series>]) -> BTreeMap<String, u64> {
+        let of_rules =
+            series.iter().flat_map(|series| named_hits(series, series.hits.each_ref().map(|count| count.get())));
+        let of_service = self.service_counters().into_iter().map(|(name, count)| (name.to_owned(), count));
+        let mut counters = BTreeMap::new();
+        for (name, count) in of_rules.chain(of_service).filter(|(_, count)| *count > 0) {
+            let total: &mut u64 = counters.entry(name).or_default();
+            *total = total.wrapping_add(count);
+        }
+        counters
+    }
+
+    /// Tags as a suffix of the name, the way gostats writes them.
+    fn tagged(&self, name: &str) -> String {
+        self.tags.iter().fold(name.to_owned(), |name, (tag, value)| {
+            format!("{name}.__{tag}={}", value.replace(['.', ':', '|'], "_"))
+        })
+    }
+
+    /// The `/stats` page. It shows no request values.
+    pub fn plain_page(&self) -> String {
+        let counters = self.counters(&self.limiter.metrics().series.configured());
+        counters.iter().map(|(name, count)| format!("{}: {count}\n", self.tagged(name))).collect()
+    }
+
+    pub fn prometheus_page(&self, mapper: &Mapper) -> String {
+        let mut page = Page::default();
+        for (name, count) in self.counters(&self.limiter.metrics().series.for_sinks()) {
+            mapper.add_counter(&mut page, &self.tagged(&name), count);
+        }
+        mapper.add_timer(&mut page, &self.tagged(RESPONSE_TIME), &self.response_times());
+        page.render()
+    }
+}
+
+/// Each of these counts that is not zero, with its full name.
+fn named_hits(series: &Series, counts: [u64; 7]) -> impl Iterator<Item = (String, u64)> + use<> {
+    let path = if counts == [0; 7] { String::new() } else { sanitize(&series.dotted) };
+    let counted = Hit::NAMES.into_iter().zip(counts).filter(|(_, count)| *count > 0);
+    counted.map(move |(hit, count)| (format!("ratelimit.service.rate_limit.{path}.{hit}"), count))
+}
+
+/// Beyond envoyproxy/ratelimit's rules, nothing in a value may end a line or start a tag.
+fn sanitize(dotted: &[u8]) -> String {
+    static IPV4: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"[0-9]{1,3}(\.[0-9]{1,3}){3}").expect("a valid pattern"));
+    let text =
+        String::from_utf8_lossy(dotted).replace(|letter: char| letter.is_control() || ":|".contains(letter), "_");
+    let text: Cow<'_, str> = IPV4.replace_all(&text, |address: &Captures<'_>| address[0].replace('.', "_"));
+    text.replace(".__", "___")
+}

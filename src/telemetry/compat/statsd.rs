@@ -1,0 +1,187 @@
+//! Sends what has changed to StatsD over TCP, or to DogStatsD over UDP.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tracing::warn;
+
+use super::{Mogrifier, RESPONSE_TIME, Statistics, named_hits};
+use crate::telemetry::Series;
+
+const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
+/// What fits one Ethernet frame.
+const DATAGRAM_BYTES: usize = 1_432;
+/// The pause after this many datagrams lets the agent's socket buffer drain.
+const DATAGRAMS_PER_BURST: usize = 32;
+
+pub struct StatsdOptions {
+    pub host: String,
+    pub port: u16,
+    pub interval: Duration,
+    pub dialect: Dialect,
+}
+
+pub enum Dialect {
+    Statsd,
+    DogStatsd(Vec<Mogrifier>),
+}
+
+/// Dropping it sends what is left.
+pub struct StatsdExporter {
+    stop: mpsc::Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl StatsdExporter {
+    pub fn start(options: StatsdOptions, statistics: Arc<Statistics>) -> io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let mut sender = Sender { options, statistics, sent: Sent::default(), stream: None, failing: false };
+        let thread = thread::Builder::new().name("statsd".into()).spawn(move || {
+            while stopped.recv_timeout(sender.options.interval) == Err(RecvTimeoutError::Timeout) {
+                sender.flush();
+            }
+            sender.flush();
+        })?;
+        Ok(Self { stop, thread: Some(thread) })
+    }
+}
+
+impl Drop for StatsdExporter {
+    fn drop(&mut self) {
+        let _ = self.stop.send(());
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+/// The totals up to which changes have been sent.
+#[derive(Default)]
+struct Sent {
+    /// By address. Holding a series keeps the last hits of a rule that a reload removes.
+    series: HashMap<usize, (Arc<Series>, [u64; 7])>,
+    service: [u64; 6],
+    response_times: Vec<u64>,
+}
+
+struct Sender {
+    options: StatsdOptions,
+    statistics: Arc<Statistics>,
+    sent: Sent,
+    stream: Option<TcpStream>,
+    failing: bool,
+}
+
+impl Sender {
+    fn flush(&mut self) {
+        let outcome = match self.options.dialect {
+            Dialect::Statsd => self.send_stream(),
+            Dialect::DogStatsd(_) => self.send_datagrams(),
+        };
+        if let (Err(error), false) = (&outcome, self.failing) {
+            warn!("cannot send statistics to {} port {}: {error}", self.options.host, self.options.port);
+        }
+        self.failing = outcome.is_err();
+    }
+
+    /// Connects first, so that while the server is away the changes wait in the counters.
+    fn send_stream(&mut self) -> io::Result<()> {
+        let mut stream = match self.stream.take().filter(is_open) {
+            Some(stream) => stream,
+            None => self.try_addresses(|address| TcpStream::connect_timeout(&address, NETWORK_TIMEOUT))?,
+        };
+        stream.set_write_timeout(Some(NETWORK_TIMEOUT))?;
+        stream.write_all(self.take_lines().concat().as_bytes())?;
+        self.stream = Some(stream);
+        Ok(())
+    }
+
+    fn send_datagrams(&mut self) -> io::Result<()> {
+        let (socket, agent) = self.try_addresses(|agent| {
+            let any = if agent.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+            Ok((UdpSocket::bind(SocketAddr::new(any, 0))?, agent))
+        })?;
+        let mut datagrams: Vec<String> = Vec::new();
+        for line in self.take_lines() {
+            match datagrams.last_mut() {
+                Some(last) if last.len() + line.len() <= DATAGRAM_BYTES => last.push_str(&line),
+                _ => datagrams.push(line),
+            }
+        }
+        for burst in datagrams.chunks(DATAGRAMS_PER_BURST) {
+            burst.iter().try_for_each(|datagram| socket.send_to(datagram.as_bytes(), agent).map(drop))?;
+            thread::sleep(Duration::from_millis(2));
+        }
+        Ok(())
+    }
+
+    /// IPv4 first, since a datagram cannot tell that nobody listens on the other.
+    fn try_addresses<T>(&self, open: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
+        let mut addresses: Vec<_> = (self.options.host.as_str(), self.options.port).to_socket_addrs()?.collect();
+        addresses.sort_by_key(SocketAddr::is_ipv6);
+        addresses
+            .into_iter()
+            .fold(Err(io::ErrorKind::AddrNotAvailable.into()), |opened, address| opened.or_else(|_| open(address)))
+    }
+
+    fn take_lines(&mut self) -> Vec<String> {
+        let mut changes = Vec::new();
+        for series in self.statistics.limiter.metrics().series.for_sinks() {
+            self.sent.series.entry(Arc::as_ptr(&series).addr()).or_insert((series, [0; 7]));
+        }
+        self.sent.series.retain(|_, (series, sent)| {
+            let in_use = Arc::strong_count(series) > 1;
+            changes
+                .extend(named_hits(series, std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get()))));
+            in_use
+        });
+        let service = self.statistics.service_counters().into_iter().zip(&mut self.sent.service);
+        changes.extend(service.map(|((name, total), sent)| (name.to_owned(), advance(sent, total))));
+        let mut lines: Vec<_> = changes
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(name, count)| self.line(name, &format!("{count}|c")))
+            .collect();
+
+        // One sample stands for all the calls in a bucket, by way of its sampling rate.
+        let buckets: Vec<_> = self.statistics.response_times().midpoints().collect();
+        self.sent.response_times.resize(buckets.len(), 0);
+        for (index, (seconds, total)) in buckets.into_iter().enumerate() {
+            let count = advance(&mut self.sent.response_times[index], total);
+            if count > 0 {
+                // A hair low, because some servers truncate the inverse.
+                lines.push(
+                    self.line(RESPONSE_TIME, &format!("{:.3}|ms|@{}", seconds * 1e3, 1.0 / (count as f64 + 1e-6))),
+                );
+            }
+        }
+        lines
+    }
+
+    fn line(&self, name: &str, value: &str) -> String {
+        let Dialect::DogStatsd(mogrifiers) = &self.options.dialect else {
+            return format!("{}:{value}\n", self.statistics.tagged(name));
+        };
+        let (name, own_tags) =
+            mogrifiers.iter().find_map(|mogrifier| mogrifier.apply(name)).unwrap_or((name.to_owned(), Vec::new()));
+        let tag = |(tag, value): (&String, &String)| format!("{tag}:{}", value.replace([',', '|'], "_"));
+        let tags: Vec<_> =
+            self.statistics.tags.iter().chain(own_tags.iter().map(|(tag, value)| (*tag, value))).map(tag).collect();
+        if tags.is_empty() { format!("{name}:{value}\n") } else { format!("{name}:{value}|#{}\n", tags.join(",")) }
+    }
+}
+
+/// Moves `sent` up to `total`, and returns the difference.
+fn advance(sent: &mut u64, total: u64) -> u64 {
+    total.wrapping_sub(std::mem::replace(sent, total))
+}
+
+/// The first write to a connection that the server has closed would seem to succeed.
+fn is_open(stream: &TcpStream) -> bool {
+    let peeked = stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0]));
+    stream.set_nonblocking(false).is_ok()
+        && peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
+}

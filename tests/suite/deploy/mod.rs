@@ -1,0 +1,1 @@
+//! The files in deploy/, each checked with its own tool.

@@ -1,0 +1,1 @@
+//! Weir in envoyproxy/ratelimit's place: its deployments, reloading, xDS and TLS.

@@ -1,0 +1,1 @@
+//! Statistics, metrics, traces and logs.
