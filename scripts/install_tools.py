@@ -18,6 +18,9 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
     "redis-8": (["redis-server=8"], {"redis-server-8": "redis-server"}),
     "valkey": (["valkey-server=9"], {"valkey-server": "valkey-server"}),
     "grpcurl": (["grpcurl=1"], {"grpcurl": "grpcurl"}),
+    "prometheus": (["prometheus=2"], {"prometheus": "prometheus", "promtool": "promtool"}),
+    "helm": (["kubernetes-helm=4"], {"helm": "helm"}),
+    "compose": (["docker-compose"], {"docker-compose": "docker-compose"}),
     "linters": (
         ["shellcheck=0.11", "selene=0.29", "lua-language-server=3.17"],
         {name: name for name in ("shellcheck", "selene", "lua-language-server")},

@@ -122,9 +122,11 @@ impl Sender {
     fn try_addresses<T>(&self, open: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
         let mut addresses: Vec<_> = (self.options.host.as_str(), self.options.port).to_socket_addrs()?.collect();
         addresses.sort_by_key(SocketAddr::is_ipv6);
-        addresses
-            .into_iter()
-            .fold(Err(io::ErrorKind::AddrNotAvailable.into()), |opened, address| opened.or_else(|_| open(address)))
+        let mut opened = Err(io::ErrorKind::AddrNotAvailable.into());
+        for address in addresses {
+            opened = opened.or_else(|_| open(address));
+        }
+        opened
     }
 
     fn take_lines(&mut self) -> Vec<String> {
