@@ -1,6 +1,7 @@
 """Installs the servers and linters that Weir is checked with into .tools/bin."""
 
 import asyncio
+import os
 import subprocess
 import sys
 from importlib.resources import files
@@ -18,14 +19,28 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
     "redis-8": (["redis-server=8"], {"redis-server-8": "redis-server"}),
     "valkey": (["valkey-server=9"], {"valkey-server": "valkey-server"}),
     "grpcurl": (["grpcurl=1"], {"grpcurl": "grpcurl"}),
-    "prometheus": (["prometheus=2"], {"prometheus": "prometheus", "promtool": "promtool"}),
     "helm": (["kubernetes-helm=4"], {"helm": "helm"}),
     "compose": (["docker-compose"], {"docker-compose": "docker-compose"}),
+    "php": (["php=8"], {"php": "php"}),
     "linters": (
         ["shellcheck=0.11", "selene=0.29", "lua-language-server=3.17"],
         {name: name for name in ("shellcheck", "selene", "lua-language-server")},
     ),
 }
+
+# Programs that conda-forge lacks, and their Debian packages.
+DEBIAN_PROGRAMS = {"chromium": "chromium", "memcached": "memcached", "promtool": "prometheus"}
+
+
+def install_debian_programs() -> None:
+    missing = [package for program, package in DEBIAN_PROGRAMS.items() if not which(program)]
+    if not missing:
+        return
+    if not which("apt-get"):
+        sys.exit(f"please install {', '.join(missing)}")
+    apt = ["apt-get", "-qq"] if os.geteuid() == 0 else ["sudo", "apt-get", "-qq"]
+    subprocess.run([*apt, "update"], check=True)
+    subprocess.run([*apt, "install", "--yes", "--no-install-recommends", *missing], check=True)
 
 
 def link(name: str, program: Path) -> None:
@@ -46,6 +61,7 @@ async def install_environment(name: str, packages: list[str], programs: dict[str
 
 
 async def main() -> None:
+    install_debian_programs()
     for name, (packages, programs) in ENVIRONMENTS.items():
         await install_environment(name, packages, programs)
     if not which("envoy") and not (TOOLS / "bin/envoy").exists():
