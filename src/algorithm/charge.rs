@@ -16,6 +16,16 @@ pub enum Terms {
 }
 
 impl Terms {
+    /// Whether these are the other's terms, but perhaps for a call that can wait less long.
+    pub fn is_at_most(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Bucket(own), Self::Bucket(other)) => {
+                own.patience <= other.patience && *own == BucketTerms { patience: own.patience, ..*other }
+            }
+            _ => self == other,
+        }
+    }
+
     /// The free units that a call of this cost needs. A check needs one, and so
     /// does a turn in a leaky bucket, where the cost delays only the calls behind.
     pub fn room_needed(&self, cost: u64) -> u64 {

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
+use ipnet::IpNet;
 use serde_saphyr::{Location, Spanned};
 
 use super::fault::{ConfigError, Report};
@@ -104,19 +105,27 @@ impl Compiler<'_> {
     fn selector(&mut self, descriptor: &Descriptor) -> Selector {
         let value = descriptor.value.clone().filter(|value| !value.is_empty());
         let Some(cidr) = &descriptor.cidr else { return value.map_or(Selector::Any, Selector::Value) };
-        if value.is_some() {
-            self.report.error(cidr.defined, "give either `value` or `cidr`, not both");
-        }
         let written: Vec<(&str, Location)> = match &cidr.value {
+            TextOr::Text(text) if text.is_empty() => Vec::new(),
             TextOr::Text(text) => vec![(text, cidr.defined)],
             TextOr::Nested(list) => list.iter().map(|text| (text.value.as_str(), text.defined)).collect(),
         };
+        if let Some(value) = value {
+            if !written.is_empty() {
+                self.report.error(cidr.defined, "give either `value` or `cidr`, not both");
+            }
+            return Selector::Value(value);
+        }
         if written.is_empty() {
             self.report.warn(cidr.defined, "`cidr` is empty, so this rule matches nothing");
         }
         let parse = |(text, at): (&str, Location)| {
             let range = parse_range(text.trim());
-            if range.is_none() {
+            if let (Some(range), Ok(exact)) = (range, text.trim().parse::<IpNet>())
+                && exact != exact.trunc()
+            {
+                self.report.warn(at, format!("{exact} has bits beyond its prefix, and stands for all of {range}"));
+            } else if range.is_none() {
                 self.report.error(
                     at,
                     format!("expected an address range such as `10.0.0.0/8` or `2001:db8::/32`, not {text:?}"),

@@ -9,7 +9,7 @@ use super::Defaults;
 use super::fault::Report;
 use super::scalar::{parse_choice, parse_count, parse_duration, parse_timezone, parse_unit, read};
 use super::schema::{Descriptor, RateLimit};
-use crate::algorithm::{MAX_LOG_LIMIT, MAX_WINDOW, Unit, Window};
+use crate::algorithm::{MAX_LOG_LIMIT, MAX_WINDOW, Terms, Unit, Window};
 use crate::clock::Millis;
 use crate::rules::{Algorithm, Limit, Method};
 
@@ -112,7 +112,16 @@ fn check_limit(written: &RateLimit, at: Location, defaults: &Defaults, report: &
         _ => Window { unit, multiplier, calendar: None },
     };
     let method = check_method(algorithm, requests, written, at, defaults, report)?;
-    Some(Limit { requests, window, method, charging, name })
+    let limit = Limit { requests, window, method, charging, name };
+    if let Terms::Bucket(bucket) = limit.terms(0, Millis::MAX)
+        && bucket.size < bucket.drained_in(1).0
+    {
+        report.warn(
+            at,
+            "time is counted in milliseconds, so this admits less than its rate; let `burst` or `max_delay` cover one",
+        );
+    }
+    Some(limit)
 }
 
 fn check_method(

@@ -2,6 +2,7 @@
 //! into the types of `schema`, and `compile` checks those and builds the tree.
 //! `watch` and `xds` keep them up to date.
 
+mod aliases;
 mod compile;
 mod fault;
 pub mod files;

@@ -1,6 +1,6 @@
 //! A limits file as written. Scalars stay text with their position, and `compile` gives them meaning.
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_saphyr::Spanned;
 
 use super::mapping::{Mapping, TextOr};
@@ -28,6 +28,7 @@ pub struct ShardByKey {
 pub struct Descriptor {
     pub key: Option<String>,
     pub value: Option<String>,
+    #[serde(default, deserialize_with = "even_if_null")]
     pub cidr: Option<Box<Spanned<TextOr<Vec<Text>>>>>,
     pub group_by_prefix: Option<Box<Mapping<GroupByPrefix>>>,
     pub rate_limit: Option<Box<Mapping<RateLimit>>>,
@@ -67,4 +68,9 @@ pub struct RateLimit {
 #[derive(Debug, Deserialize)]
 pub struct Replaces {
     pub name: Option<String>,
+}
+
+/// A `cidr` whose list is commented out must match nothing. Read as absent, it would match everything.
+fn even_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
 }

@@ -6,6 +6,7 @@ use std::thread;
 
 use serde_saphyr::{DuplicateKeyPolicy, Error, Location, Options, UserMessageFormatter};
 
+use super::aliases::{MAX_ALIASED_NODES, find_excess};
 use super::fault::{ConfigError, Fault};
 use super::mapping::Mapping;
 use super::schema::Document;
@@ -45,6 +46,9 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
 fn parse_here(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
     let name = Arc::from(name);
     let text = decode(&name, bytes)?;
+    if let position @ Some(_) = find_excess(&text) {
+        return Err(Fault { source: name, position, cause: "the file's aliases expand to too much".into() }.into());
+    }
     let read = |duplicates| serde_saphyr::from_multiple_with_options(&text, options(text.len(), duplicates));
     let mut warnings = Vec::new();
     let documents: Result<Vec<_>, Error> = match read(DuplicateKeyPolicy::Error) {
@@ -63,26 +67,31 @@ fn parse_here(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
     match documents {
         Ok(documents) if documents.is_empty() => Err(Fault::new(&name, Location::UNKNOWN, "the file is empty").into()),
         Ok(documents) => Ok(Source { name, documents, warnings }),
-        Err(error) => Err(fault(&name, &error).into()),
+        Err(error) => {
+            let pasted = find(&name, &text, '\u{a0}', "this is a no-break space, which YAML does not take for a space");
+            Err(ConfigError { faults: [fault(&name, &error)].into_iter().chain(pasted).collect() })
+        }
     }
 }
 
 /// UTF-8, or whatever a byte order mark says.
 fn decode<'a>(name: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Fault> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
-    match text.split_once(char::REPLACEMENT_CHARACTER).filter(|_| malformed) {
-        None => Ok(text),
-        Some((before, _)) => {
-            let line = before.rsplit('\n').next().unwrap_or_default();
-            let position = Some((before.matches('\n').count() as u64 + 1, line.chars().count() as u64 + 1));
-            Err(Fault { source: name.clone(), position, cause: "this is not UTF-8; save the file as UTF-8".into() })
-        }
-    }
+    let cause = "this is not UTF-8; save the file as UTF-8";
+    malformed.then(|| find(name, &text, char::REPLACEMENT_CHARACTER, cause)).flatten().map_or(Ok(text), Err)
+}
+
+/// A fault at the first place where the text has this character.
+fn find(name: &Arc<str>, text: &str, character: char, cause: &str) -> Option<Fault> {
+    let (before, _) = text.split_once(character)?;
+    let line = before.rsplit('\n').next().unwrap_or_default();
+    let position = Some((before.matches('\n').count() as u64 + 1, line.chars().count() as u64 + 1));
+    Some(Fault { source: name.clone(), position, cause: cause.into() })
 }
 
 fn options(file_bytes: usize, duplicate_keys: DuplicateKeyPolicy) -> Options {
-    // Aliases may multiply a file, but only in proportion to its size.
-    let events = 200_000 + 4 * file_bytes;
+    // The file's size and its aliases have been checked, so the parser's own limits on them should never apply.
+    let events = 4 * (file_bytes + MAX_ALIASED_NODES);
     serde_saphyr::options! {
         duplicate_keys: duplicate_keys,
         coerce_quoted_scalars: true,

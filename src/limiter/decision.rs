@@ -20,6 +20,8 @@ pub struct Decision {
     pub message: Option<Arc<str>>,
     /// How long a leaky bucket holds the call.
     pub delay: Duration,
+    /// How long limits that a refused call's recorded cost has filled would refuse it again.
+    pub(crate) filled_for: Duration,
 }
 
 /// The answer for one descriptor.
@@ -59,19 +61,16 @@ pub struct LimitStatus {
 impl LimitStatus {
     /// Rounded up, since Envoy drops fractions and a caller who comes back early is refused again.
     pub(crate) fn reset_seconds(&self) -> u64 {
-        self.reset.as_secs() + u64::from(self.reset.subsec_nanos() > 0)
+        whole_seconds(self.reset)
     }
 }
 
 impl Decision {
-    /// For a refused call, the whole seconds after which all its refusing limits have room.
+    /// For a refused call, the whole seconds after which it would be admitted, if nobody else charges.
     pub fn retry_after(&self) -> Option<Duration> {
         let refusing = self.statuses.iter().filter(|status| status.over_limit && !self.admitted);
-        refusing
-            .filter_map(|status| status.limit.as_ref())
-            .map(LimitStatus::reset_seconds)
-            .max()
-            .map(Duration::from_secs)
+        let longest = refusing.filter_map(|status| Some(status.limit.as_ref()?.reset)).max()?;
+        Some(Duration::from_secs(whole_seconds(longest.max(self.filled_for))))
     }
 
     /// The limit of the last descriptor that refuses by itself, else the first with least remaining.
@@ -80,6 +79,10 @@ impl Decision {
         let limits = || self.statuses.iter().filter_map(|status| status.limit.as_ref());
         refusing.and_then(|status| status.limit.as_ref()).or_else(|| limits().min_by_key(|limit| limit.remaining))
     }
+}
+
+fn whole_seconds(wait: Duration) -> u64 {
+    wait.as_secs() + u64::from(wait.subsec_nanos() > 0)
 }
 
 /// Why a call got no decision.

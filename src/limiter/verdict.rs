@@ -72,7 +72,9 @@ impl<'a> Verdict<'a> {
                 descriptors.iter().zip(&statuses).filter(|(_, status)| status.over_limit && status.quota == by_quota);
             (refusing.find_map(|(planned, _)| planned.rule?.message.clone()), 0)
         };
-        Decision { admitted, statuses, message, delay: Duration::from_millis(delay) }
+        let enforced = descriptors.iter().filter(|planned| !admitted && !planned.is_shadow() && !planned.quota);
+        let filled_for = enforced.map(|planned| self.wait_for_filled(planned)).max().unwrap_or_default();
+        Decision { admitted, statuses, message, delay: Duration::from_millis(delay), filled_for }
     }
 
     fn status(&self, planned: &Planned<'_>) -> Status {
@@ -84,7 +86,10 @@ impl<'a> Verdict<'a> {
         } else {
             limits.min_by_key(|(limit, _)| limit.remaining)
         };
-        let (limit, usage) = reported.unzip();
+        let (mut limit, usage) = reported.unzip();
+        if let Some(limit) = limit.as_mut().filter(|_| refuses) {
+            limit.reset = limit.reset.max(self.wait_for_filled(planned));
+        }
         let over_limit = refuses && !planned.is_shadow();
         let passed = planned.ruling().filter(|_| !over_limit && !planned.charges.is_empty());
         Status {
@@ -125,6 +130,18 @@ impl<'a> Verdict<'a> {
             reset: Duration::from_millis(reset),
         };
         Some((status, usage))
+    }
+
+    /// A refused call's recorded cost may fill a limit that had room. The same call must then wait for that one too.
+    fn wait_for_filled(&self, planned: &Planned<'_>) -> Duration {
+        let wait = |index: usize| {
+            let KeyedCharge { key, charge, .. } = &self.charges[index];
+            let Outcome::Read(reading) = &self.outcomes[index] else { return None };
+            let last = self.last_readings.get(key.as_bytes()).unwrap_or(&reading);
+            let (level, capacity) = last.measure(&charge.terms);
+            (!planned.refund && level + charge.demand > capacity).then(|| last.until_room(&charge.terms, charge.demand))
+        };
+        Duration::from_millis(planned.charges.clone().filter_map(wait).max().unwrap_or(0))
     }
 
     fn delay(&self, index: usize) -> Millis {

@@ -53,6 +53,16 @@ async fn anchors_and_merge_keys_work_however_often_they_are_used() {
     assert_eq!(call_under(&text, "k500=a").await, "ok 499");
 }
 
+#[tokio::test]
+async fn a_cidr_with_its_list_left_out_matches_nothing() {
+    for (selector, expected) in
+        [("cidr: ", "ok -"), ("cidr: []", "ok -"), ("cidr: null, value: 8.8.8.8", "ok unlimited")]
+    {
+        let text = limits(&format!("{{key: ip, {selector}, rate_limit: {{unlimited: true}}}}"));
+        assert_eq!(call_under(&text, "ip=8.8.8.8").await, expected, "{selector}");
+    }
+}
+
 #[test]
 fn a_fault_names_its_line_column_and_cause() {
     for (old, new, expected) in [
@@ -87,6 +97,7 @@ fn contradictions_are_refused() {
             "already has key \"a\" with cidr 10.0.0.0/8",
         ),
         ("{key: a, cidr: [10.0.0.0/33]}".into(), "expected an address range"),
+        ("{key: a, cidr: 10}".into(), "expected an address range"),
         ("{key: a, cidr: 10.0.0.0/8, value: b}".into(), "either `value` or `cidr`"),
         ("{key: a, group_by_prefix: {v4: 33}}".into(), "at most 32"),
         ("{key: a, value: b, share_threshold: true}".into(), "`share_threshold` needs"),
@@ -115,6 +126,7 @@ fn contradictions_are_refused() {
         assert!(fault.starts_with("limits:1:") && fault.contains(expected), "{rules}: {fault}");
     }
     assert!(fault("domain: d\nshard_by: user\n").starts_with("limits:2:11: `shard_by`"));
+    assert!(fault("domain:\u{a0}d\n").contains("limits:1:8: this is a no-break space"));
     assert_eq!(fault("# nothing\n"), "limits: the file is empty");
 }
 
@@ -136,6 +148,10 @@ fn runaway_nesting_and_aliases_are_refused() {
     let level = |n: usize| format!("  - &r{n} {{key: k{n}, descriptors: [{}]}}\n", format!("*r{},", n - 1).repeat(9));
     let bomb = "domain: d\ndescriptors:\n  - &r0 {key: k}\n".to_owned() + &(1..12).map(level).collect::<String>();
     let indented = (0..150).map(|depth| format!("{0}descriptors:\n{0}- key: a\n", "  ".repeat(depth))).collect();
+    assert_eq!(
+        fault(&format!("# {}\n{bomb}", "x".repeat(2 << 20))),
+        "limits:10:65: the file's aliases expand to too much"
+    );
     for text in [nested, indented, bomb] {
         let fault = fault(&text);
         assert!(fault.starts_with("limits:") && fault.contains("too"), "{fault}");

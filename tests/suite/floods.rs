@@ -78,3 +78,22 @@ async fn shadow_and_quota_limits_always_ask_redis() {
     assert_eq!((weir.admitted("trial=a", 80).await, weir.admitted("quota=a", 80).await), (80, 0));
     assert_eq!(redis.script_runs(), 160);
 }
+
+#[tokio::test]
+async fn mixed_costs_and_repeated_counters_are_absorbed_too() {
+    let redis = Redis::start();
+    let weir = Replica::new(Some(redis.server()));
+    for limit in each_algorithm(5) {
+        weir.rules(&user_rule(&format!("charge: admitted, {limit}")));
+        assert_eq!(weir.admitted("user=a", 5).await + weir.admitted("user=b", 4).await, 9);
+        redis.run::<()>("CONFIG RESETSTAT");
+        for _ in 0..500 {
+            weir.advance(1);
+            for call in ["user=a +3", "user=a", "user=a +2", "user=b; user=b"] {
+                assert!(!weir.decide(call).await.admitted);
+            }
+        }
+        assert!(redis.script_runs() < 140, "{} runs under {limit}", redis.script_runs());
+        assert!(weir.decide("user=b").await.admitted, "a smaller demand still fits under {limit}");
+    }
+}

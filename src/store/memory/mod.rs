@@ -151,6 +151,11 @@ mod tests {
             assert!(store.budget.evictions.get() > 0);
             assert!(!admits(&store, 0, victim, 0));
             assert_eq!((0..9).filter(|_| admits(&store, u32::MAX, fixed(3), 0)).count(), 3);
+
+            // Nor one that is exhausted while the store is full.
+            (0..20).for_each(|_| assert!(admits(&store, u32::MAX - 1, fixed(20), 0)));
+            (40_000..60_000).for_each(|user| assert!(admits(&store, user, flood, 0)));
+            assert!(!admits(&store, u32::MAX - 1, fixed(20), 0));
         }
     }
 }

@@ -207,15 +207,16 @@ impl Shard {
     }
 }
 
-/// The share of the limit used. Among exhausted counters the earliest ranks highest,
-/// so that a flood of subjects that each exhaust a small limit displaces only itself.
+/// The share of the limit used. Among exhausted counters a larger limit ranks higher, as it took more
+/// to exhaust, and then an earlier one. So a flood of subjects that each exhaust a limit displaces only itself.
 fn rank((level, capacity): (u64, u64), earlier: u32, exhaustions: &mut u32) -> u32 {
+    const ORDER_BITS: u32 = 25;
     if level < capacity {
         (level as f64 / capacity as f64 * f64::from(EXHAUSTED - 1)) as u32
     } else if earlier >= EXHAUSTED {
         earlier
     } else {
-        *exhaustions = (*exhaustions + 1) % EXHAUSTED;
-        u32::MAX - *exhaustions
+        *exhaustions = exhaustions.wrapping_add(1);
+        EXHAUSTED | (u64::BITS - capacity.leading_zeros()) << ORDER_BITS | !*exhaustions & ((1 << ORDER_BITS) - 1)
     }
 }

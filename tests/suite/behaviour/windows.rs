@@ -20,6 +20,12 @@ pub async fn each_window_of_a_rule_refuses_alone(weir: &Replica) {
     weir.advance(360_000);
     assert_eq!(weir.call("user=a").await, "ok 19");
     assert_eq!(reset(&weir.decide("user=a +50").await), 600_000, "of two refusing limits, the longer wait");
+
+    // The second cost fits the ten minutes, but leaves no room there for a third.
+    assert_eq!(weir.call("user=b +19").await, "ok 1");
+    assert_eq!(reset(&weir.decide("user=b +19").await), 600_000);
+    let elsewhere = weir.decide("user=c +5 @4/second; user=c +15").await;
+    assert_eq!((reset(&elsewhere), elsewhere.retry_after().unwrap().as_secs()), (1_000, 60));
 }
 
 /// envoyproxy/ratelimit#1190

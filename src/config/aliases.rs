@@ -1,0 +1,37 @@
+//! Refuses a file whose aliases would expand to too much, without expanding them.
+
+use hashbrown::HashMap;
+use serde_saphyr::granit_parser::{Event, Parser};
+
+/// How many scalars, lists and mappings aliases may add to a file: enough for 100,000 rules that each have a few.
+pub const MAX_ALIASED_NODES: usize = 2_000_000;
+
+/// The line and column of the alias that passes the limit. Syntax errors are left for the real parse to report.
+pub fn find_excess(text: &str) -> Option<(u64, u64)> {
+    if !(text.contains('&') && text.contains('*')) {
+        return None;
+    }
+    let (mut nodes, mut aliased) = (0, 0);
+    let (mut open, mut sizes) = (Vec::new(), HashMap::new());
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        match event {
+            Event::Scalar { .. } => nodes += 1,
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                open.push((anchor_id, nodes));
+                nodes += 1;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                sizes.extend(open.pop().map(|(anchor, before)| (anchor, nodes - before)))
+            }
+            Event::Alias { anchor_id, .. } => {
+                let size = sizes.get(&anchor_id).copied().unwrap_or(1);
+                (nodes, aliased) = (nodes + size, aliased + size);
+                if aliased > MAX_ALIASED_NODES {
+                    return Some((span.start.line() as u64, span.start.col() as u64 + 1));
+                }
+            }
+            _ => {}
+        }
+    }
+    None
+}
