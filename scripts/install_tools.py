@@ -29,7 +29,7 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
 }
 
 # Programs that conda-forge lacks, and their Debian packages.
-DEBIAN_PROGRAMS = {"chromium": "chromium", "memcached": "memcached", "promtool": "prometheus"}
+DEBIAN_PROGRAMS = {"chromedriver": "chromium-driver", "memcached": "memcached", "promtool": "prometheus"}
 
 
 def install_debian_programs() -> None:

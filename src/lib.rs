@@ -26,6 +26,7 @@ mod algorithm;
 pub mod cli;
 mod clock;
 mod config;
+mod exceptions;
 mod limiter;
 mod net;
 mod proto;

@@ -71,10 +71,16 @@ impl Report {
 
 /// Names an unknown word, and the nearest valid one or else all of them.
 pub fn unknown(what: &str, word: &str, valid: &[&str]) -> String {
-    let lowercase: String = word.chars().take(64).flat_map(char::to_lowercase).collect();
-    let scored = valid.iter().map(|candidate| (strsim::jaro_winkler(&lowercase, candidate), candidate));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((likeness, nearest)) if likeness > 0.7 => format!("unknown {what} {word:?}; did you mean `{nearest}`?"),
-        _ => format!("unknown {what} {word:?}; expected one of {}", valid.join(", ")),
+    match nearest(word, valid.iter().copied()) {
+        Some(nearest) => format!("unknown {what} {word:?}; did you mean `{nearest}`?"),
+        None => format!("unknown {what} {word:?}; expected one of {}", valid.join(", ")),
     }
+}
+
+/// The candidate that the word is most likely a slip for, if any is near.
+pub fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let plain = |text: &str| text.chars().take(64).flat_map(char::to_lowercase).collect::<String>();
+    let word = plain(word);
+    let scored = candidates.map(|candidate| (strsim::jaro_winkler(&word, &plain(candidate)), candidate));
+    scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(likeness, _)| *likeness > 0.75).map(|(_, candidate)| candidate)
 }

@@ -18,15 +18,16 @@ mod yaml;
 use std::time::Duration;
 
 pub use compile::compile;
-pub use fault::{ConfigError, Fault};
+pub use fault::{ConfigError, Fault, nearest};
 use jiff::tz::TimeZone;
 pub use live::{ConfigState, LiveConfig};
 pub use scalar::{parse_duration, parse_timezone};
 pub use watch::Watcher;
 pub use yaml::parse;
 
-use crate::algorithm::{Unit, Window};
-use crate::rules::{Algorithm, Charging, OnStoreFailure, Rules, ShardBy};
+use crate::algorithm::{MAX_UNITS, MAX_WINDOW, Unit, Window};
+use crate::limiter::Override;
+use crate::rules::{Algorithm, Charging, Limit, Method, OnStoreFailure, Rules, ShardBy};
 
 /// What applies where a limits file says nothing.
 #[derive(Clone, Debug)]
@@ -66,6 +67,13 @@ impl Default for Defaults {
 }
 
 impl Defaults {
+    /// A limit that comes from a call or an exception, and not from a file.
+    pub(crate) fn fixed_limit(&self, Override { requests_per_unit, unit, unit_multiplier }: Override) -> Limit {
+        let multiplier = u64::from(unit_multiplier).clamp(1, MAX_WINDOW / unit.length()) as u32;
+        let (requests, window) = (requests_per_unit.min(MAX_UNITS), self.fixed_window(unit, multiplier, None));
+        Limit { requests, window, method: Method::FixedWindow, charging: self.charge, name: None }
+    }
+
     pub(crate) fn fixed_window(&self, unit: Unit, multiplier: u32, timezone: Option<&TimeZone>) -> Window {
         let calendar = match timezone.or(self.timezone.as_ref()) {
             _ if unit < Unit::Day => None,

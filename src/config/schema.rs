@@ -42,6 +42,16 @@ pub struct Descriptor {
     pub on_store_failure: Option<Text>,
     pub message: Option<String>,
     pub metadata: Option<Metadata>,
+    #[allow(dead_code)]
+    pub tally: Option<Box<Mapping<Tally>>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[allow(dead_code)]
+pub struct Tally {
+    pub name: Option<Text>,
+    pub by: Option<Vec<Text>>,
+    pub max_values: Option<Text>,
 }
 
 #[derive(Debug, Deserialize)]

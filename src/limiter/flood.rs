@@ -173,7 +173,7 @@ impl Floods {
         }
     }
 
-    fn void_refunded(&self, charges: &[KeyedCharge]) {
+    pub fn void_refunded(&self, charges: &[KeyedCharge]) {
         for keyed in charges.iter().filter(|keyed| keyed.charge.operation == Operation::Refund && keyed.charge.cost > 0)
         {
             self.stripe(keyed).fetch_max(self.refunds.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);

@@ -1,11 +1,17 @@
 //! One call: match, charge, verdict.
 
+pub mod counters;
 mod decision;
+pub mod explain;
 mod fallback;
 mod flood;
+mod operation;
+mod options;
 mod plan;
 mod report;
 pub mod request;
+pub mod sightings;
+pub mod subject;
 mod verdict;
 
 use std::sync::{Arc, Once, OnceLock};
@@ -13,6 +19,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 pub use decision::{CallError, Decision, LimitStatus, Status};
+pub use options::{Options, StoreOptions};
 pub use report::StatisticsOptions;
 pub use request::{Descriptor, Entry, Override, Request};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -22,62 +29,15 @@ use tracing::warn;
 use self::flood::Floods;
 use self::plan::{Plan, Planner};
 use self::report::Reporter;
+use self::sightings::Sightings;
 use self::verdict::{Outcome, Verdict};
 use crate::clock::{Clock, Millis};
+use crate::exceptions::{Keeper, Table};
 use crate::rules::{Rules, ShardBy};
 use crate::store::memory::MemoryStore;
-use crate::store::redis::{Redis, RedisOptions, RedisStore};
-use crate::store::{Answer, KeyPrefix};
+use crate::store::redis::{Redis, RedisStore, SharedMap};
+use crate::store::{Answer, KeyPrefix, KeyedCharge, StoreError};
 use crate::telemetry::Metrics;
-
-/// Where a [`Limiter`] keeps its counters.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub enum StoreOptions {
-    /// In this process.
-    #[default]
-    Embedded,
-    /// In Redis, shared with other processes.
-    Redis(Box<RedisOptions>),
-}
-
-/// How a [`Limiter`] works, apart from its rules.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Options {
-    /// Where the counters are.
-    pub store: StoreOptions,
-    /// The cap of the embedded store in bytes. With Redis, that store serves `on_store_failure: local`.
-    pub max_memory: usize,
-    /// The start of every key.
-    pub key_prefix: String,
-    /// Counts as usual but admits every call.
-    pub shadow_mode: bool,
-    /// Treats every rule as a quota.
-    pub quota_mode: bool,
-    /// How many calls leaky buckets may hold at once. Past it, a call that would have to wait is refused.
-    pub max_held_calls: usize,
-    /// How statistics are kept.
-    #[doc(hidden)]
-    pub statistics: StatisticsOptions,
-    /// The time.
-    pub clock: Clock,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            store: StoreOptions::default(),
-            max_memory: 256 << 20,
-            key_prefix: String::new(),
-            shadow_mode: false,
-            quota_mode: false,
-            max_held_calls: 10_000,
-            statistics: StatisticsOptions::default(),
-            clock: Clock::default(),
-        }
-    }
-}
 
 /// Decides calls against a set of [`Rules`].
 ///
@@ -89,16 +49,20 @@ pub struct Limiter {
 
 struct Shared {
     rules: ArcSwapOption<Rules>,
+    exceptions: Arc<Table>,
+    keeper: Keeper,
     clock: Clock,
     prefix: KeyPrefix,
     shard_by: ShardBy,
     shadow_mode: bool,
     quota_mode: bool,
     memory: MemoryStore,
-    redis: Option<(Redis, Floods)>,
+    redis: Option<Redis>,
+    floods: Floods,
     holds: Semaphore,
     metrics: Arc<Metrics>,
     statistics: StatisticsOptions,
+    sightings: Sightings,
     ignored_refund_log: Once,
 }
 
@@ -111,18 +75,24 @@ impl Limiter {
             StoreOptions::Embedded => None,
             StoreOptions::Redis(redis) => Some(Redis::new(*redis, &prefix, &options.clock, &metrics)),
         };
+        let exceptions = Arc::<Table>::default();
+        let stored_exceptions = redis.as_ref().map(|redis| SharedMap::new(redis.commands(), &prefix, "exceptions"));
         let shared = Shared {
             rules: ArcSwapOption::empty(),
+            keeper: Keeper::new(exceptions.clone(), options.clock.clone(), stored_exceptions),
+            exceptions,
             clock: options.clock,
             prefix,
             shard_by: if redis.as_ref().is_some_and(Redis::is_cluster) { ShardBy::Descriptor } else { ShardBy::Domain },
             shadow_mode: options.shadow_mode,
             quota_mode: options.quota_mode,
             memory: MemoryStore::new(options.max_memory, metrics.evictions.clone()),
-            redis: redis.map(|redis| (redis, Floods::default())),
+            redis,
+            floods: Floods::default(),
             holds: Semaphore::new(options.max_held_calls.min(Semaphore::MAX_PERMITS)),
             metrics,
             statistics: options.statistics,
+            sightings: Sightings::default(),
             ignored_refund_log: Once::new(),
         };
         Self { shared: Arc::new(shared), connections: OnceLock::new() }
@@ -133,9 +103,11 @@ impl Limiter {
         self.swap_rules(rules);
     }
 
-    pub(crate) fn swap_rules(&self, rules: Rules) -> Option<Arc<Rules>> {
-        self.shared.metrics.series.attach(&rules);
-        self.shared.rules.swap(Some(Arc::new(rules)))
+    /// Opens the store's connections now instead of at the first call. It waits briefly, and never fails.
+    pub async fn connect(&self) {
+        if let Some(remote) = self.remote() {
+            remote.tried().await;
+        }
     }
 
     /// Decides and charges a call. If a leaky bucket holds it, this returns when its turn comes.
@@ -143,18 +115,18 @@ impl Limiter {
         self.check_from(request, Instant::now()).await
     }
 
+    /// Like [`check`](Self::check), but leaves it to the caller to wait for [`Decision::delay`].
+    pub async fn reserve(&self, request: &Request) -> Result<Decision, CallError> {
+        Ok(self.decide(request, Instant::now()).await?.0)
+    }
+
     pub(crate) async fn check_from(&self, request: &Request, start: Instant) -> Result<Decision, CallError> {
         let (decision, _held) = self.decide(request, start).await?;
         if !decision.delay.is_zero() {
             let turn = Instant::now() + decision.delay;
-            sleep_until(deadline(request, start).map_or(turn, |deadline| deadline.min(turn))).await;
+            Box::pin(sleep_until(deadline(request, start).map_or(turn, |deadline| deadline.min(turn)))).await;
         }
         Ok(decision)
-    }
-
-    /// Like [`check`](Self::check), but leaves it to the caller to wait for [`Decision::delay`].
-    pub async fn reserve(&self, request: &Request) -> Result<Decision, CallError> {
-        Ok(self.decide(request, Instant::now()).await?.0)
     }
 
     async fn decide(
@@ -167,36 +139,25 @@ impl Limiter {
         let rules = shared.rules.load_full().ok_or(CallError::NoRules)?;
         let now = shared.clock.now();
         let (mut plan, held) = shared.plan(&rules, request, now);
-        let decided = match &shared.redis {
-            Some((redis, floods)) if !plan.charges.is_empty() => {
+        let decided = match self.remote().filter(|_| !plan.charges.is_empty()) {
+            Some(remote) => {
                 let charges = Arc::from(std::mem::take(&mut plan.charges));
-                let store = self.connections.get_or_init(|| redis.connect());
-                let outcomes = match floods.absorb(&charges, now) {
-                    Ok(outcomes) => {
-                        shared.metrics.absorbed_calls.inc();
-                        Ok(outcomes)
-                    }
-                    Err(ticket) => match store.charge(&charges, start, deadline(request, start)).await {
-                        Answer::Whole(readings) => {
-                            let outcomes: Vec<_> = readings.into_iter().map(Outcome::Read).collect();
-                            floods.observe(&charges, &outcomes, ticket);
-                            Ok(outcomes)
-                        }
-                        Answer::Partial(readings, error) => {
-                            shared.metrics.store_failures.inc();
-                            fallback::settle(&plan, &charges, (readings, error), &shared.memory, now)
-                        }
-                    },
-                };
+                let outcomes = shared.ask(remote, &plan, &charges, now, (start, deadline(request, start))).await;
                 outcomes.map(|outcomes| Verdict::new(&plan, &charges, &outcomes).decision())
             }
-            _ => {
+            None => {
                 let outcomes: Vec<_> =
                     shared.memory.charge(&plan.charges, now, false).into_iter().map(Outcome::Read).collect();
                 Ok(Verdict::new(&plan, &plan.charges, &outcomes).decision())
             }
         };
-        let reporter = Reporter { metrics: &shared.metrics, options: &shared.statistics, request };
+        let reporter = Reporter {
+            metrics: &shared.metrics,
+            sightings: &shared.sightings,
+            options: &shared.statistics,
+            request,
+            now,
+        };
         reporter.count(&plan, decided.as_ref().map_or(&[], |decision| &decision.statuses));
         let mut decision = decided?;
         if shared.shadow_mode {
@@ -206,53 +167,31 @@ impl Limiter {
         Ok((decision, held))
     }
 
-    /// A limiter with the same rules and counters, and connections of its own.
-    pub(crate) fn fork(&self) -> Self {
-        Self { shared: self.shared.clone(), connections: OnceLock::new() }
-    }
-
-    /// Opens the connections to Redis now instead of at the first call. It waits briefly, and never fails.
-    pub async fn connect(&self) {
-        if let Some((redis, _)) = &self.shared.redis {
-            self.connections.get_or_init(|| redis.connect()).tried().await;
-        }
-    }
-
-    pub(crate) fn rules(&self) -> Option<Arc<Rules>> {
-        self.shared.rules.load_full()
-    }
-
-    pub(crate) fn is_store_up(&self) -> bool {
-        self.shared.redis.as_ref().is_none_or(|(redis, _)| redis.is_up())
-    }
-
-    pub(crate) fn embedded_bytes(&self) -> usize {
-        self.shared.memory.bytes()
-    }
-
-    pub(crate) fn metrics(&self) -> &Metrics {
-        &self.shared.metrics
-    }
-
-    /// Frees some of the embedded store's expired counters. Without this they go only as new ones need the room.
-    pub(crate) fn sweep(&self) {
-        self.shared.memory.sweep(self.shared.clock.now());
+    fn remote(&self) -> Option<&RedisStore> {
+        self.shared.redis.as_ref().map(|redis| self.connections.get_or_init(|| redis.connect()))
     }
 }
 
 impl Shared {
+    fn planner<'r>(&self, rules: &'r Rules, now: Millis) -> Planner<'r, '_> {
+        let Self { exceptions, prefix, shard_by, quota_mode, .. } = self;
+        Planner {
+            rules,
+            exceptions,
+            prefix,
+            shard_by,
+            quota_mode: *quota_mode,
+            now,
+            patience: Millis::MAX,
+            for_operator: false,
+        }
+    }
+
     /// Plans the call, and takes a place among the held calls if it may need one.
     fn plan<'r>(&self, rules: &'r Rules, request: &Request, now: Millis) -> (Plan<'r>, Option<SemaphorePermit<'_>>) {
         let patience =
-            request.time_allowed().map_or(Millis::MAX, |allowed| allowed.as_millis().try_into().unwrap_or(Millis::MAX));
-        let planner = Planner {
-            rules,
-            prefix: &self.prefix,
-            shard_by: &self.shard_by,
-            quota_mode: self.quota_mode,
-            now,
-            patience,
-        };
+            request.time_allowed().and_then(|allowed| allowed.as_millis().try_into().ok()).unwrap_or(Millis::MAX);
+        let planner = Planner { patience, ..self.planner(rules, now) };
         let plan = planner.plan(request);
         if plan.ignored_refunds > 0 {
             self.metrics.ignored_refunds.inc_by(plan.ignored_refunds);
@@ -263,6 +202,35 @@ impl Shared {
         match plan.can_hold().then(|| self.holds.try_acquire()) {
             Some(Err(_)) => (Planner { patience: 0, ..planner }.plan(request), None),
             permit => (plan, permit.and_then(Result::ok)),
+        }
+    }
+
+    /// Asks the remote store, unless a flood makes that needless. Where it fails, each rule's policy answers.
+    async fn ask(
+        &self,
+        remote: &RedisStore,
+        plan: &Plan<'_>,
+        charges: &Arc<[KeyedCharge]>,
+        now: Millis,
+        (start, deadline): (Instant, Option<Instant>),
+    ) -> Result<Vec<Outcome>, StoreError> {
+        let ticket = match self.floods.absorb(charges, now) {
+            Ok(outcomes) => {
+                self.metrics.absorbed_calls.inc();
+                return Ok(outcomes);
+            }
+            Err(ticket) => ticket,
+        };
+        match remote.charge(charges, start, deadline).await {
+            Answer::Whole(readings) => {
+                let outcomes: Vec<_> = readings.into_iter().map(Outcome::Read).collect();
+                self.floods.observe(charges, &outcomes, ticket);
+                Ok(outcomes)
+            }
+            Answer::Partial(readings, error) => {
+                self.metrics.store_failures.inc();
+                fallback::settle(plan, charges, (readings, error), &self.memory, now)
+            }
         }
     }
 }

@@ -8,10 +8,14 @@ use hashbrown::HashSet;
 use smallvec::SmallVec;
 
 use super::{Descriptor, Override, Request};
-use crate::algorithm::{Charge, MAX_UNITS, MAX_WINDOW, Operation, Role, Terms};
+use crate::algorithm::{Charge, MAX_UNITS, Operation, Role, Terms, Unit};
 use crate::clock::Millis;
-use crate::rules::{AliasKind, Domain, Limit, Match, Method, OnStoreFailure, Rule, Rules, ShardBy};
-use crate::store::{KeyPrefix, KeyedCharge, Part, Subject};
+use crate::exceptions::{Action, Exception, Table};
+use crate::rules::{AliasKind, Charging, Domain, Limit, Match, OnStoreFailure, Rule, Rules, ShardBy};
+use crate::store::{KeyPrefix, KeyStem, KeyedCharge, Part};
+
+/// The limit of a blocked subject.
+const NOTHING_ALLOWED: Override = Override { requests_per_unit: 0, unit: Unit::Minute, unit_multiplier: 1 };
 
 pub struct Plan<'r> {
     pub domain: Option<&'r Domain>,
@@ -29,6 +33,7 @@ pub struct Planned<'r> {
     pub overridden: bool,
     pub quota: bool,
     pub refund: bool,
+    pub excepted: Option<Action>,
     pub on_store_failure: OnStoreFailure,
     pub charges: Range<usize>,
 }
@@ -40,16 +45,18 @@ impl<'r> Planned<'r> {
     }
 
     pub fn is_shadow(&self) -> bool {
-        self.ruling().is_some_and(|rule| rule.shadow)
+        self.ruling().is_some_and(|rule| rule.shadow) && self.excepted != Some(Action::Block)
     }
 
     pub fn is_unlimited(&self) -> bool {
-        self.ruling().is_some_and(|rule| rule.unlimited)
+        self.excepted.map_or(self.ruling().is_some_and(|rule| rule.unlimited), |action| action == Action::Exempt)
     }
 }
 
+#[derive(Clone, Copy)]
 pub struct Planner<'r, 'a> {
     pub rules: &'r Rules,
+    pub exceptions: &'a Table,
     pub prefix: &'a KeyPrefix,
     /// The tag where neither the domain nor the defaults set one.
     pub shard_by: &'a ShardBy,
@@ -58,6 +65,8 @@ pub struct Planner<'r, 'a> {
     pub now: Millis,
     /// How long the call can be held.
     pub patience: Millis,
+    /// Whether to find the counters behind a block or an exemption.
+    pub for_operator: bool,
 }
 
 impl<'r> Planner<'r, '_> {
@@ -82,25 +91,29 @@ impl<'r> Planner<'r, '_> {
             let rule = found.as_ref().map(|found| found.rule);
             let start = plan.limits.len();
             let imposed = descriptor.limit.filter(|_| domain.is_some());
-            match imposed {
-                Some(imposed) => plan.limits.push(Cow::Owned(self.override_limit(imposed))),
-                None => {
-                    let kept = |limit: &&Limit| limit.name.as_ref().is_none_or(|name| !replaced.contains(name));
-                    plan.limits.extend(rule.iter().flat_map(|rule| &rule.limits).filter(kept).map(Cow::Borrowed));
-                }
-            }
+            let row = domain.and_then(|_| self.exceptions.find(&request.domain, &descriptor.entries, self.now));
+            let exception = row
+                .as_ref()
+                .map(|row| &row.exception)
+                .filter(|found| !self.for_operator || found.action == Action::Limit);
+            self.add_limits(&mut plan.limits, rule, imposed, exception, &replaced);
+            let excepted = exception.map(|exception| exception.action);
             let mut planned = Planned {
                 rule,
                 overridden: imposed.is_some(),
                 quota: self.quota_mode,
                 refund: descriptor.refund,
+                excepted,
                 on_store_failure: rule.map_or(defaults.on_store_failure, |rule| rule.on_store_failure),
                 charges: start..plan.limits.len(),
             };
             if !planned.charges.is_empty() {
                 planned.quota |= planned.ruling().is_some_and(|rule| rule.quota);
-                let subject = self.subject(request, descriptor, found.as_ref(), shard_by);
-                self.add_charges(&mut plan, &planned, &subject, request.cost_of(descriptor));
+                if excepted == Some(Action::Block) {
+                    (planned.quota, planned.on_store_failure) = (false, OnStoreFailure::Deny);
+                }
+                let stem = self.stem(request, descriptor, found.as_ref(), shard_by);
+                self.add_charges(&mut plan, &planned, &stem, request.cost_of(descriptor));
             }
             let cannot_be_over = planned.charges.is_empty() || planned.is_shadow() || descriptor.refund;
             a_quota_passes |= planned.quota && cannot_be_over && !planned.is_unlimited();
@@ -115,26 +128,39 @@ impl<'r> Planner<'r, '_> {
         plan
     }
 
-    fn override_limit(&self, Override { requests_per_unit, unit, unit_multiplier }: Override) -> Limit {
+    /// An exception beats Envoy's override, which beats the rule.
+    fn add_limits(
+        &self,
+        limits: &mut Vec<Cow<'r, Limit>>,
+        rule: Option<&'r Rule>,
+        imposed: Option<Override>,
+        exception: Option<&Exception>,
+        replaced: &HashSet<&Arc<str>>,
+    ) {
         let defaults = &self.rules.defaults;
-        let multiplier = u64::from(unit_multiplier).clamp(1, MAX_WINDOW / unit.length()) as u32;
-        let window = defaults.fixed_window(unit, multiplier, None);
-        Limit {
-            requests: requests_per_unit.min(MAX_UNITS),
-            window,
-            method: Method::FixedWindow,
-            charging: defaults.charge,
-            name: None,
+        let usual = rule.filter(|_| imposed.is_none()).map_or(&[][..], |rule| &rule.limits);
+        let is_kept = |limit: &Cow<'_, Limit>| limit.name.as_ref().is_none_or(|name| !replaced.contains(name));
+        match (exception.map(|exception| (exception.action, exception)), imposed) {
+            (Some((Action::Exempt, _)), _) => {}
+            (Some((Action::Block, _)), _) => limits.push(Cow::Owned(Limit {
+                charging: Some(Charging::Admitted),
+                ..defaults.fixed_limit(NOTHING_ALLOWED)
+            })),
+            (Some((Action::Limit, exception)), _) => {
+                limits.extend(exception.resize(usual, defaults).into_iter().filter(is_kept))
+            }
+            (None, Some(imposed)) => limits.push(Cow::Owned(defaults.fixed_limit(imposed))),
+            (None, None) => limits.extend(usual.iter().map(Cow::Borrowed).filter(is_kept)),
         }
     }
 
-    fn subject(
+    fn stem(
         &self,
         request: &Request,
         descriptor: &Descriptor,
         found: Option<&Match<'_>>,
         shard_by: &ShardBy,
-    ) -> Subject {
+    ) -> KeyStem {
         let aliases = found.map_or(&[][..], |found| &found.aliases);
         let parts = descriptor.entries.iter().enumerate().map(|(index, entry)| {
             // As in envoyproxy/ratelimit, an override counts each value of a shared pattern apart.
@@ -146,10 +172,10 @@ impl<'r> Planner<'r, '_> {
                 None => Part { key: &entry.key, value: &entry.value, group: false },
             }
         });
-        self.prefix.subject(&request.domain, parts, shard_by)
+        self.prefix.stem(&request.domain, parts, shard_by)
     }
 
-    fn add_charges(&self, plan: &mut Plan<'_>, planned: &Planned<'_>, subject: &Subject, cost: u64) {
+    fn add_charges(&self, plan: &mut Plan<'_>, planned: &Planned<'_>, stem: &KeyStem, cost: u64) {
         for (position, limit) in plan.limits[planned.charges.clone()].iter().enumerate() {
             let terms = limit.terms(self.now, self.patience);
             let role = match (planned.is_shadow() || planned.refund, planned.quota, position) {
@@ -167,7 +193,7 @@ impl<'r> Planner<'r, '_> {
                 false => (limit.operation(cost), cost),
             };
             let charge = Charge { terms, operation, role, cost, demand: terms.room_needed(cost), repeated: false };
-            plan.charges.push(KeyedCharge { key: subject.counter(&limit.window, &terms), charge });
+            plan.charges.push(KeyedCharge { key: stem.counter(&limit.window, &terms), charge });
         }
     }
 }

@@ -3,7 +3,9 @@
 use smallvec::SmallVec;
 
 use super::plan::{Plan, Planned};
+use super::sightings::{Grouping, Sightings};
 use super::{Descriptor, Request, Status};
+use crate::clock::Millis;
 use crate::rules::{Domain, Selector};
 use crate::telemetry::{DomainSeries, Hit, Metrics, Ruling, Series};
 
@@ -37,6 +39,8 @@ type Name = SmallVec<[u8; 128]>;
 
 pub struct Reporter<'a> {
     pub metrics: &'a Metrics,
+    pub sightings: &'a Sightings,
+    pub now: Millis,
     pub options: &'a StatisticsOptions,
     pub request: &'a Request,
 }
@@ -50,14 +54,19 @@ impl Reporter<'_> {
         for (index, (descriptor, planned)) in self.request.descriptors.iter().zip(&plan.descriptors).enumerate() {
             let series = match planned.ruling().and_then(|rule| rule.series.get()) {
                 Some(series) => series,
-                None if planned.overridden => &domain_series.overrides,
+                None if planned.overridden || planned.excepted.is_some() => &domain_series.overrides,
                 None => {
                     domain_series.unmatched.inc();
+                    self.sightings.unmatched.see(&self.request.domain, &descriptor.entries, Grouping::Keys, self.now);
                     continue;
                 }
             };
             let usage = statuses.get(index).and_then(|status| status.usage);
             let (ruling, hits) = self.judge(planned, usage, self.request.cost_of(descriptor));
+            self.sightings.busiest.see(&self.request.domain, &descriptor.entries, Grouping::Subject, self.now);
+            if ruling == Ruling::Over {
+                self.sightings.refused.see(&self.request.domain, &descriptor.entries, Grouping::Subject, self.now);
+            }
             series.rulings[ruling as usize].inc();
             let add_hits =
                 |series: &Series| series.hits.iter().zip(hits).for_each(|(counter, count)| counter.inc_by(count));
@@ -74,6 +83,9 @@ impl Reporter<'_> {
         let DomainSeries { unmatched, overflow, .. } = &self.metrics.series.unknown_domains;
         let count = self.request.descriptors.len() as u64;
         unmatched.inc_by(count);
+        for descriptor in &self.request.descriptors {
+            self.sightings.unmatched.see(&self.request.domain, &descriptor.entries, Grouping::Keys, self.now);
+        }
         if let Some(by_value) = &self.metrics.series.by_value {
             by_value
                 .add(&self.request.domain, overflow, |series| series.hits[Hit::DomainNotFound as usize].inc_by(count));
@@ -110,7 +122,7 @@ impl Reporter<'_> {
     /// `domain.key_value.key_value`, with the values that the rules ask for, or all of an override's.
     fn name_with_values(&self, domain: &Domain, descriptor: &Descriptor, planned: &Planned<'_>) -> Name {
         let path: SmallVec<[_; 4]> =
-            domain.trail(&descriptor.entries).map(|(rule, _)| rule).filter(|_| !planned.overridden).collect();
+            domain.trail(&descriptor.entries).map(|(rule, _)| rule).filter(|_| planned.ruling().is_some()).collect();
         let detailed = path.last().is_none_or(|rule| rule.detailed_metric);
         let marks_empty_values = detailed && !planned.overridden && !path.iter().any(|rule| rule.share_threshold);
         let mut name = Name::from_slice(domain.name.as_bytes());

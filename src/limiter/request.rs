@@ -41,7 +41,7 @@ pub struct Descriptor {
 }
 
 /// A key and its value. Both may hold any bytes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the names say it all")]
 pub struct Entry {
     pub key: Bytes,

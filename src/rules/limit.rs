@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::algorithm::{BucketTerms, Operation, Terms, Window};
 use crate::clock::Millis;
 
 /// How a limit counts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize, JsonSchema)]
 #[value(rename_all = "snake_case")]
+#[serde(rename_all = "snake_case")]
 pub enum Algorithm {
     /// N per window, with windows aligned to the epoch or the calendar.
     #[default]
@@ -44,6 +47,16 @@ pub enum Method {
 }
 
 impl Method {
+    pub fn algorithm(self) -> Algorithm {
+        match self {
+            Self::FixedWindow => Algorithm::FixedWindow,
+            Self::SlidingWindow => Algorithm::SlidingWindow,
+            Self::SlidingLog => Algorithm::SlidingLog,
+            Self::TokenBucket { .. } => Algorithm::TokenBucket,
+            Self::LeakyBucket { .. } => Algorithm::LeakyBucket,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::FixedWindow => "fixed_window",

@@ -42,9 +42,7 @@ pub struct Rule {
     pub key: Box<str>,
     pub selector: Selector,
     /// Its file or xDS resource.
-    #[expect(dead_code)]
     pub source: Arc<str>,
-    #[expect(dead_code)]
     pub line: Option<u64>,
     pub limits: Vec<Limit>,
     pub unlimited: bool,

@@ -12,6 +12,10 @@ use crate::telemetry::traces::CallSpan;
 use crate::telemetry::{CallResult, Interface, Sampler};
 
 impl Service {
+    pub fn is_healthy(&self) -> bool {
+        self.health.is_ok()
+    }
+
     pub fn begin_span(&self, headers: &HeaderMap) -> Option<CallSpan> {
         self.tracer.as_ref()?.begin(headers)
     }

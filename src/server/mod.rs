@@ -27,26 +27,30 @@ pub use reply::{LimitHeaders, ReplyOptions};
 pub use tls::{ServerTls, TlsOptions};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
-use tokio::time::{interval, sleep};
+use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info};
 
 use self::connection::{Protocol, serve_port};
 use self::health::Health;
 use self::worker::Workers;
-use crate::admin;
+use crate::admin::{self, Admin, Guard};
 use crate::config::LiveConfig;
 use crate::limiter::Limiter;
+use crate::store::redis::Secret;
 use crate::telemetry::compat::Statistics;
 use crate::telemetry::traces::Tracer;
 
 /// How often expired counters are swept, and certificates and gRPC health are brought up to date.
 const UPKEEP_PERIOD: Duration = Duration::from_millis(100);
 
+const EXCEPTIONS_AT_START: Duration = Duration::from_secs(2);
+
 pub struct ServerOptions {
     pub grpc: Endpoint,
     pub transport: Arc<Transport>,
     pub http: Endpoint,
     pub admin: Endpoint,
+    pub admin_token: Option<Secret>,
     pub prometheus: Option<PrometheusPort>,
     pub tracer: Option<Tracer>,
     pub workers: NonZeroUsize,
@@ -58,7 +62,7 @@ pub struct ServerOptions {
 
 /// What the handlers of one worker share.
 pub struct Service {
-    limiter: Limiter,
+    pub limiter: Limiter,
     config: Arc<LiveConfig>,
     tracer: Option<Tracer>,
     health: Arc<Health>,
@@ -82,16 +86,23 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
     let workers = Workers::start(options.workers, service).await?;
     health.publish().await;
 
-    serve_aside(&options.admin, "administration", admin::router(statistics.clone())).await;
+    // So that a restart does not unblock anybody. If Redis is slow or down, they follow when it answers.
+    let _ = timeout(EXCEPTIONS_AT_START, limiter.exceptions().catch_up()).await;
+    let admin = |listener: &Listener| {
+        let is_loopback = matches!(listener, Listener::Tcp(port) if port.local_addr().is_ok_and(|address| address.ip().is_loopback()));
+        let guard = Guard { on_loopback: is_loopback, token: options.admin_token.clone() };
+        admin::router(Admin { service: service(), statistics: statistics.clone(), guard })
+    };
+    serve_aside(&options.admin, "administration", admin).await;
     if let Some(port) = options.prometheus {
-        serve_aside(&port.endpoint.clone(), "Prometheus", port.router(statistics.clone())).await;
+        serve_aside(&port.endpoint.clone(), "Prometheus", |_| port.router(statistics.clone())).await;
     }
     let (grpc, http) = (options.grpc.bind("gRPC").await?, options.http.bind("HTTP").await?);
     let upkeep = async {
         let mut period = interval(UPKEEP_PERIOD);
         loop {
             period.tick().await;
-            limiter.sweep();
+            limiter.tidy();
             options.transport.tls.iter().for_each(ServerTls::refresh);
             health.publish().await;
         }
@@ -106,6 +117,7 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
         () = grpc.accept_all(|socket| workers.adopt(Protocol::Grpc, socket)) => {}
         () = http.accept_all(|socket| workers.adopt(Protocol::Http, socket)) => {}
         () = upkeep => {}
+        () = limiter.exceptions().follow() => {}
         () = drain => {}
         _ = interrupt.recv() => {}
     }
@@ -118,9 +130,12 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
 }
 
 /// Limiting goes on without such a port, as it does in envoyproxy/ratelimit.
-async fn serve_aside(endpoint: &Endpoint, purpose: &str, router: axum::Router) {
+async fn serve_aside(endpoint: &Endpoint, purpose: &str, router: impl FnOnce(&Listener) -> axum::Router) {
     match endpoint.bind(purpose).await {
-        Ok(listener) => drop(tokio::spawn(serve_port(listener, router))),
+        Ok(listener) => {
+            let router = router(&listener);
+            tokio::spawn(serve_port(listener, router));
+        }
         Err(error) => error!("{error}"),
     }
 }

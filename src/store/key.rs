@@ -67,13 +67,18 @@ impl KeyPrefix {
         [&self.0[..], b"{probe}"].concat()
     }
 
+    /// A key for data other than counters. Theirs all hold a `|`.
+    pub fn reserved(&self, tag: &str, name: &str) -> Vec<u8> {
+        [&self.0[..], format!("{{{tag}}}{name}").as_bytes()].concat()
+    }
+
     /// The start of the keys of one descriptor's counters.
-    pub fn subject<'a>(
+    pub fn stem<'a>(
         &self,
         domain: &[u8],
         parts: impl Iterator<Item = Part<'a>> + Clone,
         shard_by: &ShardBy,
-    ) -> Subject {
+    ) -> KeyStem {
         let tagged_value = match shard_by {
             ShardBy::Key(name) => parts.clone().find(|part| part.key == name.as_bytes() && !part.value.is_empty()),
             _ => None,
@@ -97,14 +102,14 @@ impl KeyPrefix {
             push_entries(&mut bytes, parts);
         }
         bytes.push(b'|');
-        Subject(Key { bytes, tag, per_second: false })
+        KeyStem(Key { bytes, tag, per_second: false })
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Subject(Key);
+pub struct KeyStem(Key);
 
-impl Subject {
+impl KeyStem {
     pub fn counter(&self, window: &Window, terms: &Terms) -> Key {
         let Key { bytes, tag, .. } = &self.0;
         let mut bytes = Buffer::from_slice(bytes);
@@ -202,7 +207,7 @@ mod tests {
                 let domain = [b"d".to_vec(), text()].concat();
                 let entries: Vec<_> = (0..count).map(|_| (text(), text(), text().is_empty())).collect();
                 let parts = entries.iter().map(|(key, value, group)| Part { key, value, group: *group });
-                let key = KeyPrefix::new("p{x}").subject(&domain, parts, &shard_by).counter(&window, &terms);
+                let key = KeyPrefix::new("p{x}").stem(&domain, parts, &shard_by).counter(&window, &terms);
 
                 let bytes = key.as_bytes();
                 let braces: Vec<_> = (0..bytes.len()).filter(|&at| b"{}".contains(&bytes[at])).collect();

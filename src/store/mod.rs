@@ -4,7 +4,7 @@ mod key;
 pub mod memory;
 pub mod redis;
 
-pub use key::{Key, KeyPrefix, Part, Subject};
+pub use key::{Key, KeyPrefix, KeyStem, Part};
 
 use crate::algorithm::{Charge, Reading, Role};
 

@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod admin;
 mod behaviour;
+mod commands;
 mod config;
+mod console;
 mod deploy;
 mod docs;
 mod drop_in;

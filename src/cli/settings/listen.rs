@@ -10,6 +10,7 @@ use clap::Args;
 use super::Persona;
 use crate::config::parse_duration;
 use crate::server::Endpoint;
+use crate::store::redis::Secret;
 
 /// More workers only split the calls that could share an EVAL, and Redis has one thread.
 const MAX_DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
@@ -35,6 +36,9 @@ pub struct Listen {
     debug_host: String,
     #[arg(long, env = "DEBUG_PORT", default_value_t = 6070, value_name = "PORT")]
     debug_port: u16,
+    /// Needed for whatever changes state or shows subjects. Off loopback, those are refused without one
+    #[arg(long, env = "WEIR_ADMIN_TOKEN", value_name = "TOKEN")]
+    pub admin_token: Option<Secret>,
     /// Threads that serve calls [default: the CPUs allowed, at most 4]
     #[arg(long, env = "WEIR_WORKERS", value_name = "COUNT")]
     workers: Option<NonZeroUsize>,

@@ -134,6 +134,7 @@ impl Settings {
             transport: self.grpc.transport()?.into(),
             http: self.listen.http(persona),
             admin: self.listen.admin(),
+            admin_token: self.listen.admin_token.clone(),
             prometheus: self.statistics.prometheus(persona)?,
             tracer: self
                 .traces

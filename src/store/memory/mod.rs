@@ -117,7 +117,7 @@ mod tests {
     fn admits(store: &MemoryStore, user: u32, terms: Terms, now: Millis) -> bool {
         let part = Part { key: b"user", value: &user.to_be_bytes(), group: false };
         let window = Window { unit: Unit::Hour, multiplier: 1, calendar: None };
-        let key = KeyPrefix::new("").subject(b"d", [part].into_iter(), &ShardBy::Domain).counter(&window, &terms);
+        let key = KeyPrefix::new("").stem(b"d", [part].into_iter(), &ShardBy::Domain).counter(&window, &terms);
         let (operation, role) = (Operation::IfAdmitted, Role::Enforced);
         let charge = Charge { terms, operation, role, cost: 1, demand: 1, repeated: false };
         store.charge(&[KeyedCharge { key, charge }], now, false)[0].room

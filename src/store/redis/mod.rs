@@ -1,6 +1,7 @@
 //! Counters in Redis. A call becomes a job, jobs that wait together become a run, and a run is one EVAL.
 
 mod cluster;
+mod commands;
 mod connection;
 mod job;
 mod node;
@@ -10,6 +11,7 @@ mod run;
 mod script;
 mod sentinel;
 mod session;
+mod shared_map;
 mod spanning;
 mod status;
 
@@ -17,7 +19,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+pub use commands::CommandError;
 pub use options::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
+pub use shared_map::{Position, SharedMap};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 

@@ -1,0 +1,195 @@
+//! Finding subjects, and asking about one.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::{ApiError, MAX_PAGE};
+use crate::admin::Admin;
+use crate::limiter::counters::CounterView;
+use crate::limiter::explain::{Explanation, Matching};
+use crate::limiter::sightings::Sighting;
+use crate::limiter::subject::{Subject, escape, parse_rate, write_entries};
+use crate::limiter::{Override, Request};
+use crate::server::pages::in_background;
+use crate::telemetry::Interface;
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SubjectQuery {
+    pub domain: String,
+    /// Such as `user=42,path=/x`. A backslash takes the next character as it is, and `\xff` is a byte.
+    pub descriptor: String,
+    /// The override that Envoy sends with it, if any, such as `100/minute`.
+    #[serde(rename = "override", default, skip_serializing_if = "Option::is_none")]
+    pub imposed: Option<String>,
+}
+
+impl SubjectQuery {
+    pub fn parse(&self) -> Result<(Subject, Option<Override>), String> {
+        Ok((Subject::parse(&self.domain, &self.descriptor)?, self.imposed.as_deref().map(parse_rate).transpose()?))
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TopQuery {
+    /// The length of each list. The default is 20.
+    limit: Option<usize>,
+}
+
+/// Over the last five to ten minutes.
+#[derive(Serialize, JsonSchema)]
+pub struct TopSubjects {
+    refused: Vec<Sighting>,
+    busiest: Vec<Sighting>,
+    /// The latest first.
+    unmatched: Vec<Unmatched>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Unmatched {
+    #[serde(flatten)]
+    sighting: Sighting,
+    /// Where and why matching stops, under the rules now in force.
+    reason: String,
+}
+
+pub async fn top(admin: Arc<Admin>, TopQuery { limit }: TopQuery) -> Result<TopSubjects, ApiError> {
+    let list = move || {
+        let (limiter, count) = (&admin.service.limiter, limit.unwrap_or(20).min(MAX_PAGE));
+        let diagnose = |sighting: Sighting| {
+            let explanation = Subject::parse(&sighting.domain, &sighting.descriptor)
+                .ok()
+                .and_then(|subject| limiter.explain(&subject, None).ok());
+            Unmatched { sighting, reason: explanation.map(|explanation| explanation.summary).unwrap_or_default() }
+        };
+        let sightings = limiter.sightings();
+        TopSubjects {
+            refused: sightings.refused.top(count, |sighting| sighting.count),
+            busiest: sightings.busiest.top(count, |sighting| sighting.count),
+            unmatched: sightings
+                .unmatched
+                .top(count.min(100), |sighting| sighting.last_seen_unix_ms)
+                .into_iter()
+                .map(diagnose)
+                .collect(),
+        }
+    };
+    Ok(in_background(list).await?)
+}
+
+pub async fn explain(admin: Arc<Admin>, query: SubjectQuery) -> Result<Explanation, ApiError> {
+    let (subject, imposed) = query.parse().map_err(ApiError::invalid)?;
+    Ok(admin.service.limiter.explain(&subject, imposed)?)
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Counters {
+    /// What applies to the subject, in a sentence.
+    pub summary: String,
+    pub counters: Vec<CounterView>,
+}
+
+pub async fn counters(admin: Arc<Admin>, query: SubjectQuery) -> Result<Counters, ApiError> {
+    let (subject, imposed) = query.parse().map_err(ApiError::invalid)?;
+    let summary = explain_in_known_domain(&admin, &subject, imposed)?.summary;
+    Ok(Counters { summary, counters: admin.service.limiter.counters(&subject, imposed).await? })
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Reset {
+    /// What applies to the subject, in a sentence.
+    pub summary: String,
+    /// How many of its counters were in use.
+    pub reset: usize,
+}
+
+pub async fn reset(admin: Arc<Admin>, query: SubjectQuery) -> Result<Reset, ApiError> {
+    let (subject, imposed) = query.parse().map_err(ApiError::invalid)?;
+    let summary = explain_in_known_domain(&admin, &subject, imposed)?.summary;
+    let reset = admin.service.limiter.reset(&subject, imposed).await?;
+    warn!("reset {reset} counters of {}", describe(&subject));
+    Ok(Reset { summary, reset })
+}
+
+pub(super) fn explain_in_known_domain(
+    admin: &Admin,
+    subject: &Subject,
+    imposed: Option<Override>,
+) -> Result<Explanation, ApiError> {
+    let explanation = admin.service.limiter.explain(subject, imposed)?;
+    if explanation.outcome == Matching::UnknownDomain {
+        Err(ApiError::not_found(explanation.summary))
+    } else {
+        Ok(explanation)
+    }
+}
+
+pub(super) fn describe(subject: &Subject) -> String {
+    format!("{} [{}]", escape(&subject.domain, ""), write_entries(&subject.entries))
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Call {
+    pub domain: String,
+    /// Each such as `user=42,path=/x`.
+    pub descriptors: Vec<String>,
+    /// The default is 1.
+    #[serde(default)]
+    pub cost: Option<u64>,
+    #[serde(default)]
+    pub refund: bool,
+    /// An override for every descriptor, such as `100/minute`.
+    #[serde(rename = "override", default)]
+    pub imposed: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallAnswer {
+    pub admitted: bool,
+    /// One for each descriptor.
+    pub statuses: Vec<StatusView>,
+    pub message: Option<String>,
+    pub retry_after_seconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StatusView {
+    pub descriptor: String,
+    pub over_limit: bool,
+    /// What applies to it, in a sentence.
+    pub summary: String,
+    pub remaining: Option<u64>,
+    pub reset_seconds: Option<u64>,
+}
+
+pub async fn call(admin: Arc<Admin>, call: Call) -> Result<CallAnswer, ApiError> {
+    let imposed = call.imposed.as_deref().map(parse_rate).transpose().map_err(ApiError::invalid)?;
+    let subjects = call.descriptors.iter().map(|descriptor| Subject::parse(&call.domain, descriptor));
+    let subjects = subjects.collect::<Result<Vec<_>, _>>().map_err(ApiError::invalid)?;
+    let descriptors =
+        subjects.iter().flat_map(|subject| subject.request(call.cost.unwrap_or(1), call.refund, imposed).descriptors);
+    let request = Request::new(subjects.first().map_or(call.domain.as_bytes(), |subject| &subject.domain), descriptors);
+    let decision = admin.service.decide(&request, Interface::Json, None).await?;
+    let mut statuses = Vec::new();
+    for (subject, status) in subjects.iter().zip(&decision.statuses) {
+        statuses.push(StatusView {
+            descriptor: write_entries(&subject.entries),
+            over_limit: status.over_limit,
+            summary: admin.service.limiter.explain(subject, imposed)?.summary,
+            remaining: status.limit.as_ref().map(|limit| limit.remaining),
+            reset_seconds: status.limit.as_ref().map(|limit| limit.reset_seconds()),
+        });
+    }
+    let retry_after_seconds = decision.retry_after().map(|wait| wait.as_secs());
+    Ok(CallAnswer {
+        admitted: decision.admitted,
+        statuses,
+        message: decision.message.as_deref().map(str::to_owned),
+        retry_after_seconds,
+    })
+}

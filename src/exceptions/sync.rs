@@ -1,0 +1,123 @@
+//! Changes exceptions, and with Redis follows the changes that other replicas make.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use tokio::time::{MissedTickBehavior, interval};
+use tracing::warn;
+
+use super::{Exception, Table};
+use crate::clock::Clock;
+use crate::limiter::subject::{Subject, escape, write_entries};
+use crate::store::redis::{CommandError, Position, SharedMap};
+use crate::telemetry::Throttle;
+
+const POLL_PERIOD: Duration = Duration::from_millis(500);
+/// Expired exceptions stop applying at once. This many polls pass between clearing them away.
+const POLLS_PER_CLEARING: u32 = 20;
+const CLEARED_AT_ONCE: usize = 500;
+
+pub struct Keeper {
+    table: Arc<Table>,
+    clock: Clock,
+    stored: Option<SharedMap>,
+    /// How far the table has followed the stored set. Its lock also makes changes take turns.
+    position: Mutex<Option<Position>>,
+}
+
+impl Keeper {
+    pub fn new(table: Arc<Table>, clock: Clock, stored: Option<SharedMap>) -> Self {
+        Self { table, clock, stored, position: Mutex::default() }
+    }
+
+    /// Whether exceptions survive a restart and reach other replicas.
+    pub fn is_shared(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// Sets or removes a subject's exception. It is in force here when this returns.
+    pub async fn change(&self, subject: Subject, exception: Option<Exception>) -> Result<(), CommandError> {
+        let _turn = self.position.lock().await;
+        if let Some(stored) = &self.stored {
+            stored.write(&field(&subject), exception.as_ref().map(to_json).as_deref(), None).await?;
+        }
+        self.table.change(vec![(subject, exception)]);
+        Ok(())
+    }
+
+    /// Never ends. While Redis is down, the exceptions already here stay in force.
+    pub async fn follow(&self) {
+        let (mut polls, log) = (interval(POLL_PERIOD), Throttle::default());
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        for poll in (0..POLLS_PER_CLEARING).cycle() {
+            polls.tick().await;
+            let outcome = match self.catch_up().await {
+                Ok(()) if poll == 0 => self.clear_expired().await,
+                outcome => outcome,
+            };
+            // An outage is already reported by those whose calls it fails.
+            if let Err(CommandError::Refused(cause)) = outcome
+                && log.allows()
+            {
+                warn!("cannot follow the exceptions in Redis: {cause}");
+            }
+        }
+    }
+
+    pub async fn catch_up(&self) -> Result<(), CommandError> {
+        let Some(stored) = &self.stored else { return Ok(()) };
+        let mut position = self.position.lock().await;
+        let update = stored.read_since(position.as_ref()).await?;
+        let mut changes = Vec::new();
+        if update.is_whole {
+            let kept: HashSet<&str> = update.fields.iter().map(|(field, _)| field.as_str()).collect();
+            let gone = self.table.rows().into_iter().filter(|row| !kept.contains(field(&row.subject).as_str()));
+            changes.extend(gone.map(|row| (row.subject.clone(), None)));
+            if !changes.is_empty() {
+                warn!("Redis no longer holds {} exceptions that were in force", changes.len());
+            }
+        }
+        let mut unreadable = 0;
+        for (field, value) in update.fields {
+            let subject =
+                field.split_once('\n').and_then(|(domain, descriptor)| Subject::parse(domain, descriptor).ok());
+            let exception = value.as_deref().and_then(from_json);
+            unreadable += usize::from(subject.is_none() || exception.is_some() != value.is_some());
+            changes.extend(subject.map(|subject| (subject, exception)));
+        }
+        if unreadable > 0 {
+            warn!("ignoring {unreadable} exceptions in Redis that cannot be read");
+        }
+        self.table.change(changes);
+        *position = Some(update.position);
+        Ok(())
+    }
+
+    async fn clear_expired(&self) -> Result<(), CommandError> {
+        let _turn = self.position.lock().await;
+        // Well past their expiry, in case this replica's clock is ahead.
+        let now = self.clock.now().saturating_sub(60_000);
+        for row in self.table.rows().iter().filter(|row| !row.exception.is_live(now)).take(CLEARED_AT_ONCE) {
+            match &self.stored {
+                Some(stored) => stored.write(&field(&row.subject), None, Some(&to_json(&row.exception))).await?,
+                None => self.table.change(vec![(row.subject.clone(), None)]),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn field(subject: &Subject) -> String {
+    format!("{}\n{}", escape(&subject.domain, ""), write_entries(&subject.entries))
+}
+
+fn to_json(exception: &Exception) -> String {
+    serde_json::to_string(exception).expect("text and numbers always serialize")
+}
+
+fn from_json(text: &str) -> Option<Exception> {
+    let mut exception: Exception = serde_json::from_str(text).ok()?;
+    exception.normalize().ok().map(|_| exception)
+}

@@ -1,0 +1,54 @@
+//! How a limiter works, apart from its rules.
+
+use super::StatisticsOptions;
+use crate::clock::Clock;
+use crate::store::redis::RedisOptions;
+
+/// Where a [`Limiter`](crate::Limiter) keeps its counters.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum StoreOptions {
+    /// In this process.
+    #[default]
+    Embedded,
+    /// In Redis, shared with other processes.
+    Redis(Box<RedisOptions>),
+}
+
+/// How a [`Limiter`](crate::Limiter) works, apart from its rules.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where the counters are.
+    pub store: StoreOptions,
+    /// The cap of the embedded store in bytes. With Redis, that store serves `on_store_failure: local`.
+    pub max_memory: usize,
+    /// The start of every key.
+    pub key_prefix: String,
+    /// Counts as usual but admits every call.
+    pub shadow_mode: bool,
+    /// Treats every rule as a quota.
+    pub quota_mode: bool,
+    /// How many calls leaky buckets may hold at once. Past it, a call that would have to wait is refused.
+    pub max_held_calls: usize,
+    /// How statistics are kept.
+    #[doc(hidden)]
+    pub statistics: StatisticsOptions,
+    /// The time.
+    pub clock: Clock,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            store: StoreOptions::default(),
+            max_memory: 256 << 20,
+            key_prefix: String::new(),
+            shadow_mode: false,
+            quota_mode: false,
+            max_held_calls: 10_000,
+            statistics: StatisticsOptions::default(),
+            clock: Clock::default(),
+        }
+    }
+}
