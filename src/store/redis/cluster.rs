@@ -1,6 +1,6 @@
 //! Routes jobs to the masters of a Redis Cluster, and follows slots as they move.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Deployment;
 use super::connection::LinkError;
-use super::job::Job;
+use super::job::{Job, Queue};
 use super::node::Node;
 use super::options::Address;
 use super::rejection::Rejection;
@@ -29,11 +29,17 @@ const CALM_PAUSE: Duration = Duration::from_secs(30);
 const PROMPT_REDIRECTS: u32 = 2;
 const MIGRATION_PAUSE: Duration = Duration::from_millis(2);
 
-type Owners = Vec<(RangeInclusive<usize>, Address)>;
+struct Shard {
+    slots: RangeInclusive<usize>,
+    master: Address,
+    replicas: Vec<Address>,
+}
 
 pub struct Cluster {
     deployment: Arc<Deployment>,
     routes: Mutex<Routes>,
+    /// Holds jobs until the slots have first been asked for, and is then closed.
+    early: Queue,
     in_doubt: AtomicBool,
     tried: watch::Sender<bool>,
 }
@@ -41,13 +47,19 @@ pub struct Cluster {
 struct Routes {
     nodes: HashMap<Address, Arc<Node>>,
     slots: Vec<Option<Arc<Node>>>,
+    replicas: HashSet<Address>,
 }
 
 impl Cluster {
     pub fn start(deployment: Arc<Deployment>) -> Arc<Self> {
-        let routes = Mutex::new(Routes { nodes: HashMap::new(), slots: vec![None; SLOTS] });
-        let cluster =
-            Arc::new(Self { deployment, routes, in_doubt: AtomicBool::new(true), tried: watch::Sender::new(false) });
+        let routes = Mutex::new(Routes { nodes: HashMap::new(), slots: vec![None; SLOTS], replicas: HashSet::new() });
+        let cluster = Arc::new(Self {
+            deployment,
+            routes,
+            early: Queue::default(),
+            in_doubt: AtomicBool::new(true),
+            tried: watch::Sender::new(false),
+        });
         tokio::spawn(follow_slots(Arc::downgrade(&cluster)));
         cluster
     }
@@ -57,6 +69,7 @@ impl Cluster {
         let mut routes = self.routes.lock();
         match &routes.slots[slot] {
             Some(node) => node.submit(job),
+            None if !self.early.is_closed() => self.early.push(job),
             // Any node redirects to the slot's owner.
             None => self.node(&mut routes, &self.deployment.server.addresses[0]).submit(job),
         }
@@ -111,37 +124,55 @@ impl Cluster {
         routes.nodes.entry(address.clone()).or_insert_with(start).clone()
     }
 
-    /// Takes turns among the working masters, since one may have a stale view. Without any, it races the seeds.
-    async fn read_slots(&self, turn: usize) -> Result<Owners, LinkError> {
-        let mut sources: Vec<Address> = self
-            .routes
-            .lock()
-            .nodes
-            .iter()
-            .filter(|(_, node)| !node.is_down())
-            .map(|(address, _)| address.clone())
-            .collect();
-        sources = match sources.len() {
-            0 => self.deployment.server.addresses.clone(),
-            count => vec![sources[turn % count].clone(), sources[(turn + 1) % count].clone()],
+    /// Takes turns among the working masters, since one may have a stale view. Failing that, it asks everyone else.
+    async fn read_slots(&self, turn: usize) -> Result<Vec<Shard>, LinkError> {
+        let working: Vec<Address> = {
+            let routes = self.routes.lock();
+            routes.nodes.iter().filter(|(_, node)| !node.is_down()).map(|(address, _)| address.clone()).collect()
         };
-        let attempts = sources.iter().map(|source| {
-            Box::pin(async move {
+        if let count @ 1.. = working.len()
+            && let Ok(shards) = self.race(working.iter().cycle().skip(turn % count).take(count.min(2))).await
+        {
+            return Ok(shards);
+        }
+        let replicas = self.routes.lock().replicas.clone();
+        self.race(self.deployment.server.addresses.iter().chain(&replicas)).await
+    }
+
+    /// The first answer that gives any slot an owner.
+    async fn race(&self, sources: impl Iterator<Item = &Address>) -> Result<Vec<Shard>, LinkError> {
+        let mut attempts = Vec::new();
+        for source in sources {
+            attempts.push(Box::pin(async move {
                 let reply = self.deployment.open(source).await?.query(redis::cmd("CLUSTER").arg("SLOTS")).await?;
-                parse_slots(reply, source).map_err(LinkError::Redis)
-            })
-        });
+                let shards = parse_slots(reply, source).map_err(LinkError::Redis)?;
+                if shards.is_empty() { Err(LinkError::NoSlots) } else { Ok(shards) }
+            }));
+        }
         Ok(timeout(self.deployment.connect_timeout(), select_ok(attempts)).await??.0)
     }
 
-    fn set_slots(self: &Arc<Self>, owners: &Owners) {
+    fn set_slots(self: &Arc<Self>, shards: Vec<Shard>) {
         let mut routes = self.routes.lock();
         routes.slots.fill(None);
-        for (range, owner) in owners {
-            let node = self.node(&mut routes, owner);
-            routes.slots[range.clone()].fill(Some(node));
+        for shard in &shards {
+            let node = self.node(&mut routes, &shard.master);
+            routes.slots[shard.slots.clone()].fill(Some(node));
         }
-        routes.nodes.retain(|address, _| owners.iter().any(|(_, owner)| owner == address));
+        routes.nodes.retain(|address, _| shards.iter().any(|shard| shard.master == *address));
+        routes.replicas = shards.into_iter().flat_map(|shard| shard.replicas).collect();
+    }
+
+    async fn release_early_jobs(self: &Arc<Self>) {
+        {
+            // `submit` holds this lock from its check to its push.
+            let _routes = self.routes.lock();
+            self.early.close();
+        }
+        while let Some(jobs) = self.early.take().await {
+            jobs.into_iter().for_each(|job| self.submit(job));
+        }
+        self.tried.send_replace(true);
     }
 }
 
@@ -152,35 +183,40 @@ async fn follow_slots(cluster: Weak<Cluster>) {
         let master_down = cluster.routes.lock().nodes.values().any(|node| node.is_down());
         if cluster.in_doubt.swap(false, Ordering::Relaxed) || master_down || last_read.elapsed() > CALM_PAUSE {
             match cluster.read_slots(turn).await {
-                Ok(owners) if !owners.is_empty() => cluster.set_slots(&owners),
-                outcome => {
+                Ok(shards) => cluster.set_slots(shards),
+                Err(cause) => {
                     cluster.doubt_slots();
                     let seed = &cluster.deployment.server.addresses[0];
                     // Its node reports an unreachable cluster, in the log and in health.
                     if cluster.routes.lock().nodes.is_empty() {
                         cluster.node(&mut cluster.routes.lock(), seed);
                     }
-                    if let Err(LinkError::Redis(error)) = outcome {
+                    if let LinkError::Redis(error) = cause {
                         cluster.deployment.status.refused(seed, &format!("CLUSTER SLOTS: {error}"));
                     }
                 }
             }
             last_read = Instant::now();
-            cluster.tried.send_replace(true);
+            cluster.release_early_jobs().await;
         }
         drop(cluster);
         sleep(DOUBT_PAUSE).await;
     }
 }
 
-/// Each range is `[first, last, [host, port, ...], replicas...]`.
-fn parse_slots(ranges: Vec<Vec<Value>>, source: &Address) -> redis::RedisResult<Owners> {
-    let first = |values: Vec<Value>, count| Value::Array(values.into_iter().take(count).collect());
-    let parse = |range| {
-        let (start, end, master): (usize, usize, Vec<Value>) = redis::from_redis_value(first(range, 3))?;
-        let (host, port): (Option<String>, u16) = redis::from_redis_value(first(master, 2))?;
+/// Each range is `[first, last, master, replicas...]`, and each node `[host, port, ...]`.
+fn parse_slots(ranges: Vec<Vec<Value>>, source: &Address) -> redis::RedisResult<Vec<Shard>> {
+    let node = |node: Value| -> redis::RedisResult<Address> {
+        let mut fields: Vec<Value> = redis::from_redis_value(node)?;
+        fields.truncate(2);
+        let (host, port): (Option<String>, u16) = redis::from_redis_value(Value::Array(fields))?;
+        Ok(source.peer(&host.unwrap_or_default(), port))
+    };
+    let parse = |mut range: Vec<Value>| {
+        let replicas = range.split_off(range.len().min(3)).into_iter().flat_map(node).collect();
+        let (start, end, master): (usize, usize, Value) = redis::from_redis_value(Value::Array(range))?;
         let end = end.min(SLOTS - 1);
-        Ok((start.min(end)..=end, source.peer(&host.unwrap_or_default(), port)))
+        Ok(Shard { slots: start.min(end)..=end, master: node(master)?, replicas })
     };
     ranges.into_iter().map(parse).collect()
 }

@@ -86,7 +86,7 @@ impl Commands {
     async fn connect(&self) -> Result<(Address, Connection), LinkError> {
         let server = &self.deployment.server;
         let address = match server.topology {
-            RedisTopology::Sentinel => Sentinels::new(self.deployment.clone()).master().await?,
+            RedisTopology::Sentinel => Sentinels(&self.deployment).master().await?.address,
             // At random, so that a dead seed fails only some attempts.
             _ => server.addresses[fastrand::usize(..server.addresses.len())].clone(),
         };

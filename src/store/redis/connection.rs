@@ -40,10 +40,31 @@ pub enum LinkError {
     Redis(redis::RedisError),
     #[error("it closed the connection")]
     Closed,
+    #[error("it closed the connection without an answer; if it takes only TLS, set REDIS_TLS")]
+    HungUp,
+    #[error(
+        "it closed the connection without an answer; if it wants a client certificate, check REDIS_TLS_CLIENT_CERT"
+    )]
+    HungUpAfterTls,
+    #[error("it does not run scripts; if it is a sentinel, set REDIS_TYPE=sentinel")]
+    NoScripts,
+    #[error("it knows of no slots")]
+    NoSlots,
     #[error("it did not answer in time")]
     Timeout,
     #[error("{0}")]
     Sentinel(String),
+}
+
+impl LinkError {
+    /// A server that dislikes a new connection's TLS, or its lack of it, just hangs up.
+    pub fn on_first_contact(self, tls: bool) -> Self {
+        match self {
+            Self::Closed if tls => Self::HungUpAfterTls,
+            Self::Closed => Self::HungUp,
+            other => other,
+        }
+    }
 }
 
 impl From<redis::RedisError> for LinkError {
@@ -51,6 +72,7 @@ impl From<redis::RedisError> for LinkError {
         match error.code() {
             Some("NOAUTH" | "WRONGPASS") => Self::Credentials,
             _ if error.kind() == redis::ErrorKind::AuthenticationFailed => Self::Credentials,
+            _ if error.is_io_error() => Self::Closed,
             _ => Self::Redis(error),
         }
     }

@@ -133,6 +133,10 @@ impl Queue {
         self.state.lock().down
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.state.lock().jobs.is_empty()
+    }
+
     pub fn close(&self) {
         self.state.lock().closed = true;
         self.changed.notify_one();

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Deployment;
 use super::cluster::Cluster;
@@ -13,12 +13,15 @@ use super::job::{Job, Queue};
 use super::options::{Address, RedisTopology};
 use super::rejection::Rejection;
 use super::script::Form;
-use super::sentinel::Sentinels;
+use super::sentinel::{Master, Sentinels};
 use super::session::Session;
 use super::{run, status};
 
 /// The time between attempts to connect, which also bounds the delay in noticing Redis's return.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// An attempt may hang on a path that has gone silent, so after this long brief ones are made beside it.
+const BRIEF_ATTEMPT: Duration = Duration::from_millis(400);
 
 /// Dropping it lets the connection finish its queue and close.
 pub struct Node {
@@ -27,20 +30,21 @@ pub struct Node {
 }
 
 impl Node {
-    /// For Sentinel the address is only a name for the log: the sentinels say where to connect.
+    /// For Sentinel the address is not used: the sentinels say where to connect.
     pub fn start(deployment: Arc<Deployment>, address: Address, cluster: Weak<Cluster>) -> Self {
         let queue = Arc::new(Queue::default());
         let (set_tried, tried) = watch::channel(false);
-        let sentinels =
-            (deployment.server.topology == RedisTopology::Sentinel).then(|| Sentinels::new(deployment.clone()));
-        let name = if sentinels.is_some() { deployment.server.master_name.clone() } else { address.to_string() };
+        let name = match deployment.server.topology {
+            RedisTopology::Sentinel => deployment.server.master_name.clone(),
+            _ => address.to_string(),
+        };
         let status = deployment.status.register(name);
         let supervisor = Supervisor {
             deployment,
             queue: queue.clone(),
             cluster,
             address,
-            sentinels,
+            announced: None,
             status,
             set_tried,
             form: Form::Plain,
@@ -74,9 +78,17 @@ struct Supervisor {
     queue: Arc<Queue>,
     cluster: Weak<Cluster>,
     address: Address,
-    sentinels: Option<Sentinels>,
+    /// The master that a sentinel has just named, while the others may not know yet.
+    announced: Option<Master>,
     status: status::Link,
     set_tried: watch::Sender<bool>,
+    form: Form,
+}
+
+/// A connection that has passed the probe.
+struct Reached {
+    connection: Connection,
+    master: Master,
     form: Form,
 }
 
@@ -85,7 +97,7 @@ impl Supervisor {
         loop {
             let started = Instant::now();
             match self.connect_in_time().await {
-                Ok(connection) => match self.serve(connection).await {
+                Ok(reached) => match self.serve(reached).await {
                     Ok(()) => return,
                     Err(cause @ LinkError::Timeout) => self.mark_down(&cause),
                     // A new connection may well work, so calls wait for the attempt.
@@ -94,7 +106,8 @@ impl Supervisor {
                 Err(cause) => self.mark_down(&cause),
             }
             if self.queue.is_closed() {
-                return self.queue.set_down(true);
+                self.queue.set_down(true);
+                return self.status.retire();
             }
             sleep_until(started + RETRY_PAUSE).await;
         }
@@ -107,55 +120,86 @@ impl Supervisor {
     }
 
     /// Calls stop waiting after the store timeout. The attempt goes on, since a handshake takes several round trips.
-    async fn connect_in_time(&mut self) -> Result<Connection, LinkError> {
-        let (queue, deployment) = (self.queue.clone(), self.deployment.clone());
+    async fn connect_in_time(&mut self) -> Result<Reached, LinkError> {
+        let announced = self.announced.take();
         let stop_waiting = async {
-            sleep(deployment.server.timeout).await;
-            queue.set_down(true);
+            sleep(self.deployment.server.timeout).await;
+            self.queue.set_down(true);
             std::future::pending().await
         };
+        let brief_attempts = async {
+            let mut start = Instant::now() + BRIEF_ATTEMPT;
+            loop {
+                sleep_until(start).await;
+                start = Instant::now() + BRIEF_ATTEMPT;
+                if let Ok(Ok(reached)) = timeout_at(start, self.connect(None)).await {
+                    return reached;
+                }
+            }
+        };
         tokio::select! {
-            connection = timeout(deployment.connect_timeout(), self.connect()) => connection?,
+            biased;
+            reached = timeout(self.deployment.connect_timeout(), self.connect(announced)) => {
+                reached?.map_err(|cause| cause.on_first_contact(self.deployment.server.tls.is_some()))
+            }
+            reached = brief_attempts => Ok(reached),
             never = stop_waiting => never,
         }
     }
 
-    async fn connect(&mut self) -> Result<Connection, LinkError> {
-        if let Some(sentinels) = &mut self.sentinels {
-            self.address = sentinels.master().await?;
-        }
-        let mut connection = self.deployment.open(&self.address).await?;
+    async fn connect(&self, announced: Option<Master>) -> Result<Reached, LinkError> {
+        let master = match (announced, sentinels(&self.deployment)) {
+            (Some(master), _) => master,
+            (None, Some(sentinels)) => sentinels.master().await?,
+            (None, None) => Master { address: self.address.clone(), epoch: 0 },
+        };
+        let mut connection = self.deployment.open(&master.address).await?;
+        let form = self.probe(&mut connection, &master.address).await?;
+        Ok(Reached { connection, master, form })
+    }
+
+    /// Finds the form of the script that the node runs.
+    async fn probe(&self, connection: &mut Connection, address: &Address) -> Result<Form, LinkError> {
+        // Not the source at first: Redis hangs up on so long a command from a client that has yet to log in.
+        let (mut form, mut with_source) = (self.form, false);
         loop {
-            let probe = run::probe(self.form, &self.deployment.probe_key);
+            let probe = run::probe(form, with_source, &self.deployment.probe_key);
             let error = match connection.query::<redis::Value>(&probe).await {
-                Ok(_) => return Ok(connection),
+                Ok(_) => return Ok(form),
                 Err(LinkError::Redis(error)) => error,
                 Err(cause) => return Err(cause),
             };
-            match Rejection::of(&error, &self.address) {
-                Rejection::Inspected if self.form == Form::Plain => self.form = Form::Literal,
+            match Rejection::of(&error, address) {
+                Rejection::NoScript if !with_source => with_source = true,
+                Rejection::Inspected if form == Form::Plain => form = Form::Literal,
                 Rejection::ReadOnly => return Err(LinkError::Demoted),
+                Rejection::UnknownCommand => return Err(LinkError::NoScripts),
                 // The node works, though the probe's key is not its own.
                 Rejection::Moved(..) | Rejection::Ask(_) | Rejection::TryAgain | Rejection::ClusterDown => {
-                    return Ok(connection);
+                    return Ok(form);
                 }
                 _ => return Err(LinkError::Redis(error)),
             }
         }
     }
 
-    async fn serve(&mut self, connection: Connection) -> Result<(), LinkError> {
+    async fn serve(&mut self, Reached { connection, master, form }: Reached) -> Result<(), LinkError> {
+        let (deployment, address) = (&*self.deployment, &master.address);
+        self.form = form;
         self.queue.set_down(false);
-        self.status.up(&self.deployment, &self.address);
+        self.status.up(&self.deployment, address);
         self.set_tried.send_replace(true);
-        let (deployment, address) = (&*self.deployment, &self.address);
         let session = Session { deployment, queue: &self.queue, cluster: &self.cluster, address, form: &mut self.form };
         let replaced = async {
-            match &mut self.sentinels {
-                Some(sentinels) => sentinels.replace(address).await,
+            match sentinels(deployment) {
+                Some(sentinels) => self.announced = Some(sentinels.successor(&master).await),
                 None => std::future::pending().await,
             }
         };
         session.serve(connection, replaced).await
     }
+}
+
+fn sentinels(deployment: &Deployment) -> Option<Sentinels<'_>> {
+    (deployment.server.topology == RedisTopology::Sentinel).then_some(Sentinels(deployment))
 }

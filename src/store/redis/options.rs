@@ -211,7 +211,7 @@ impl RedisServer {
         };
         login.set(&decode(url.username()), &decode(url.password().unwrap_or_default()));
         self.login.database = match url.path().trim_start_matches('/') {
-            "" => 0,
+            "" => self.login.database,
             number => number.parse::<u32>().map_err(|_| MALFORMED)?.into(),
         };
         self.addresses.push(Address::Tcp(host, url.port().unwrap_or(default_port)));

@@ -16,6 +16,7 @@ pub enum Rejection {
     Ask(Address),
     TryAgain,
     ClusterDown,
+    UnknownCommand,
     Other,
 }
 
@@ -24,12 +25,14 @@ impl Rejection {
         let detail = error.detail().unwrap_or_default();
         match (error.code().unwrap_or_default(), redirection(detail, sender)) {
             ("NOSCRIPT", _) => Self::NoScript,
-            ("READONLY", _) => Self::ReadOnly,
+            // The second comes from a replica that has not reached its master and serves no stale data.
+            ("READONLY" | "MASTERDOWN", _) => Self::ReadOnly,
             ("NOAUTH", _) => Self::LoggedOut,
             ("MOVED", Some((slot, address))) => Self::Moved(slot, address),
             ("ASK", Some((_, address))) => Self::Ask(address),
             ("TRYAGAIN", _) => Self::TryAgain,
             ("CLUSTERDOWN", _) => Self::ClusterDown,
+            ("ERR", _) if detail.starts_with("unknown command") => Self::UnknownCommand,
             // Redis 6.2 wraps the errors of commands in a script.
             ("ERR", _) if detail.contains("-READONLY ") => Self::ReadOnly,
             ("ERR", _) if detail.contains("bad lua script") || detail.contains("unpack") => Self::Inspected,

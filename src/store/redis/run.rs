@@ -105,9 +105,9 @@ impl Run {
     }
 }
 
-/// A run with no calls. It loads the script, and fails wherever a charge would for good.
-pub fn probe(form: Form, key: &[u8]) -> Cmd {
-    eval(form, true, &[key], b"[0,[],[]]")
+/// A run with no calls. It fails wherever a charge would for good.
+pub fn probe(form: Form, with_source: bool, key: &[u8]) -> Cmd {
+    eval(form, with_source, &[key], b"[0,[],[]]")
 }
 
 fn eval(form: Form, with_source: bool, keys: &[&[u8]], input: &[u8]) -> Cmd {

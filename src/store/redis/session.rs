@@ -56,8 +56,10 @@ impl Session<'_> {
         // Once set, nothing more is sent, but replies that are on their way still count.
         let mut ending: Option<Result<(), LinkError>> = None;
         loop {
+            // The last replies on a closed queue may have put jobs back into it.
             if flights.is_empty()
-                && let Some(result) = ending
+                && let Some(result) = ending.take()
+                && (result.is_err() || self.queue.is_empty())
             {
                 return result;
             }

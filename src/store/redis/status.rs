@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use redis::InfoDict;
@@ -18,6 +19,10 @@ use crate::telemetry::Throttle;
 pub const CLUSTER_AS_SINGLE: &str =
     "it is a node of a Redis Cluster, but is addressed as a single server; set REDIS_TYPE=cluster";
 
+/// A node that comes and goes would otherwise log several lines a second.
+const MAX_REPORTS: usize = 4;
+const REPORT_PERIOD: Duration = Duration::from_secs(60);
+
 #[derive(Default)]
 pub struct Status {
     nodes: Mutex<HashMap<String, NodeStatus>>,
@@ -31,6 +36,7 @@ struct NodeStatus {
     links_down: usize,
     /// The kinds of cause that this outage has logged.
     reported: Vec<Discriminant<LinkError>>,
+    recent_reports: Vec<Instant>,
 }
 
 impl Status {
@@ -67,7 +73,9 @@ impl Link {
 
     pub fn down(&mut self, cause: &LinkError) {
         self.update(true, |name, node| {
-            if !node.reported.contains(&discriminant(cause)) {
+            node.recent_reports.retain(|time| time.elapsed() < REPORT_PERIOD);
+            if !node.reported.contains(&discriminant(cause)) && node.recent_reports.len() < MAX_REPORTS {
+                node.recent_reports.push(Instant::now());
                 node.reported.push(discriminant(cause));
                 error!("Redis at {name} is unavailable: {cause}");
             }
@@ -84,6 +92,15 @@ impl Link {
             info!("connected to Redis at {address}");
             tokio::spawn(timeout(deployment.connect_timeout(), inspect(deployment.clone(), address.clone())));
         }
+    }
+
+    /// Ends an outage in the log when the cluster has moved on without the node.
+    pub fn retire(mut self) {
+        self.update(false, |name, node| {
+            if node.links_down == 0 && !std::mem::take(&mut node.reported).is_empty() {
+                warn!("Redis at {name} is no longer used");
+            }
+        });
     }
 
     fn update(&mut self, down: bool, report: impl FnOnce(&str, &mut NodeStatus)) {

@@ -17,6 +17,9 @@ local function read_all()
   local values = {}
   for k = 1, #KEYS do
     local value = get(k)
+    if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
+      error(value.err)
+    end
     values[k] = type(value) == 'string' and value
   end
   return values
