@@ -1,1 +1,13 @@
-//! Redis as it is run in production, and the ways it fails.
+//! Redis as it is run in production, and the ways it fails. `--nocapture` shows the times that the tests measure.
+
+mod access;
+mod cluster;
+mod compatibility;
+mod failover;
+mod fallback;
+mod faults;
+mod reports;
+mod rig;
+mod shutdown;
+mod spanning;
+mod waiting;

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Duration;
 
-use redis::{FromRedisValue, InfoDict};
+use redis::{FromRedisValue, InfoDict, IntoConnectionInfo};
 use weir::{RedisServer, RedisTopology};
 
 use super::process::{Process, free_port, tool};
@@ -14,6 +14,8 @@ pub const AMPLE_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct Redis {
     pub process: Process,
     pub port: u16,
+    /// Its `requirepass`, or nothing.
+    password: String,
 }
 
 impl Redis {
@@ -30,7 +32,8 @@ impl Redis {
         command.arg("redis.conf").args(config.contains("sentinel monitor").then_some("--sentinel"));
         let mut process = Process::start(command, folder);
         process.wait_for_port(port);
-        Self { process, port }
+        let password = config.lines().find_map(|line| line.trim().strip_prefix("requirepass "));
+        Self { process, port, password: password.unwrap_or_default().to_owned() }
     }
 
     pub fn address(&self) -> String {
@@ -42,13 +45,21 @@ impl Redis {
     }
 
     pub fn connection(&self) -> redis::Connection {
-        redis::Client::open(format!("redis://{}", self.address())).unwrap().get_connection().unwrap()
+        let login = redis::RedisConnectionInfo::default().set_skip_set_lib_name();
+        let login = if self.password.is_empty() { login } else { login.set_password(&self.password) };
+        let info = ("127.0.0.1", self.port).into_connection_info().unwrap().set_redis_settings(login);
+        redis::Client::open(info).unwrap().get_connection().unwrap()
     }
 
     /// Runs a command whose words are separated by spaces.
     pub fn run<T: FromRedisValue>(&self, command: &str) -> T {
         let words: Vec<_> = command.split(' ').collect();
         redis::cmd(words[0]).arg(&words[1..]).query(&mut self.connection()).unwrap()
+    }
+
+    /// One field of INFO, or nothing.
+    pub fn info(&self, field: &str) -> String {
+        self.run::<InfoDict>("INFO").get(field).unwrap_or_default()
     }
 
     pub fn keys(&self) -> Vec<String> {
