@@ -105,7 +105,7 @@ impl Session<'_> {
                 Some(Value::ServerError(error)) => outcome = outcome.and(self.reject(run.jobs, form, error.into())),
                 Some(Value::BulkString(reply)) => match run.answer(&reply, now) {
                     Some(0) => {}
-                    Some(unreadable) => drop(self.deployment.metrics.unreadable_values.inc_by(unreadable)),
+                    Some(unreadable) => self.deployment.metrics.unreadable_values.inc_by(unreadable),
                     None => self.deployment.status.refused(self.address, "the script's reply is malformed"),
                 },
                 _ => self.deployment.status.refused(self.address, "the script's reply is malformed"),
