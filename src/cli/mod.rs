@@ -1,5 +1,6 @@
 //! The command line.
 
+mod commands;
 mod serve;
 mod settings;
 
@@ -16,7 +17,7 @@ type Failure = Box<dyn Error>;
 
 /// An exact, fast rate-limit service for Envoy and Istio.
 #[derive(Parser)]
-#[command(name = "weir", version)]
+#[command(name = "weir", version, after_help = commands::EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     action: Action,
@@ -25,7 +26,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Action {
     /// Serve Envoy's RateLimitService over gRPC, and the same decisions at /json
-    Serve(Settings),
+    Serve(Box<Settings>),
+    #[command(flatten)]
+    Other(Box<commands::Command>),
 }
 
 /// Runs the `weir` binary.
@@ -34,8 +37,9 @@ pub fn main() -> ExitCode {
     let outcome = if Path::new(&program).file_name().is_some_and(|name| name == "ratelimit") {
         run_as_ratelimit()
     } else {
-        match parse(Cli::command().mut_subcommands(tidy_flags), env::args_os()) {
-            Cli { action: Action::Serve(settings) } => serve::run(settings, Persona::Weir, &[]),
+        match parse(command(), env::args_os()) {
+            Cli { action: Action::Serve(settings) } => serve::run(*settings, Persona::Weir, &[]),
+            Cli { action: Action::Other(command) } => return command.run(),
         }
     };
     outcome.map_or_else(
@@ -45,6 +49,10 @@ pub fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+fn command() -> Command {
+    tidy_flags(Cli::command())
 }
 
 /// envoyproxy/ratelimit reads no arguments, so deployments pass it all sorts. Weir's own flags still count.
@@ -79,8 +87,10 @@ fn parse<T: FromArgMatches>(command: Command, arguments: impl IntoIterator<Item 
 
 /// An empty variable counts as unset, as charts often leave them. `--help` shows no variable's value.
 fn tidy_flags(command: Command) -> Command {
-    command.mut_args(allow_bare).mut_args(|flag| match flag.get_env().and_then(env::var_os) {
-        Some(value) if value.is_empty() => flag.env(None),
-        _ => flag.hide_env_values(true),
+    command.mut_subcommands(tidy_flags).mut_args(allow_bare).mut_args(|flag| {
+        match flag.get_env().and_then(env::var_os) {
+            Some(value) if value.is_empty() => flag.env(None),
+            _ => flag.hide_env_values(true),
+        }
     })
 }

@@ -5,10 +5,14 @@ use std::sync::Arc;
 
 use serde_saphyr::Location;
 
+use crate::rules::Rule;
+
 /// A generated file can repeat one mistake a hundred thousand times.
 const MAX_SHOWN: usize = 20;
+/// How many alternatives a sentence lists.
+const LISTED: usize = 8;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
     pub source: Arc<str>,
     /// The line and column, from 1.
@@ -20,6 +24,11 @@ impl Fault {
     pub fn new(source: &Arc<str>, location: Location, cause: impl Into<String>) -> Self {
         let position = (location != Location::UNKNOWN).then(|| (location.line(), location.column()));
         Self { source: source.clone(), position, cause: cause.into() }
+    }
+
+    /// A compiled rule knows only its line.
+    pub fn at_rule(rule: &Rule, cause: String) -> Self {
+        Self { source: rule.source.clone(), position: rule.line.map(|line| (line, 1)), cause }
     }
 
     /// The first few faults, and a count of the rest.
@@ -83,4 +92,19 @@ pub fn nearest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Opt
     let word = plain(word);
     let scored = candidates.map(|candidate| (strsim::jaro_winkler(&word, &plain(candidate)), candidate));
     scored.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|(likeness, _)| *likeness > 0.75).map(|(_, candidate)| candidate)
+}
+
+/// A sentence with the name that the word is a slip for, or else the first few names.
+pub fn alternatives(word: &str, kind: &str, names: impl Iterator<Item = String>) -> String {
+    let mut names: Vec<String> = names.collect();
+    names.sort_unstable();
+    names.dedup();
+    if let Some(near) = nearest(word, names.iter().map(String::as_str)) {
+        return format!("Did you mean `{near}`?");
+    }
+    let listed: Vec<_> = names.iter().take(LISTED).map(|name| format!("`{name}`")).collect();
+    match names.len() {
+        0 => format!("There are no {kind}."),
+        count => format!("The {kind} are {}{}.", listed.join(", "), if count > LISTED { " and others" } else { "" }),
+    }
 }

@@ -1,8 +1,10 @@
 //! Deserializes YAML mappings so that unknown keys are collected, with their positions, instead of ending the parse.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
@@ -63,6 +65,16 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Mapping<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Spanned { value: Sieved { fields, strays, valid_keys }, defined, .. } = Spanned::deserialize(deserializer)?;
         Ok(Self { fields, location: defined, strays, valid_keys })
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Mapping<T> {
+    fn schema_name() -> Cow<'static, str> {
+        T::schema_name()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        T::json_schema(generator)
     }
 }
 

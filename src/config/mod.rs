@@ -4,9 +4,11 @@
 
 mod aliases;
 mod compile;
+pub mod envoy;
 mod fault;
 pub mod files;
 mod limit;
+pub mod lint;
 mod live;
 mod mapping;
 mod scalar;
@@ -18,10 +20,11 @@ mod yaml;
 use std::time::Duration;
 
 pub use compile::compile;
-pub use fault::{ConfigError, Fault, nearest};
+pub use fault::{ConfigError, Fault, alternatives, nearest};
 use jiff::tz::TimeZone;
 pub use live::{ConfigState, LiveConfig};
 pub use scalar::{parse_duration, parse_timezone};
+pub use schema::json_schema;
 pub use watch::Watcher;
 pub use yaml::parse;
 

@@ -7,12 +7,9 @@ use super::plan::Plan;
 use super::subject::{Subject, escape, write_entries};
 use super::{CallError, Entry, Limiter, Override};
 use crate::algorithm::Unit;
-use crate::config::nearest;
+use crate::config::alternatives;
 use crate::exceptions::{Action, Exception};
 use crate::rules::{Algorithm, Domain, Level, Limit, Method, Rule, Rules, Via};
-
-/// How many alternatives a diagnosis lists.
-const LISTED: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Explanation {
@@ -141,6 +138,13 @@ impl Limiter {
     }
 }
 
+impl Rule {
+    /// Its label without the key.
+    pub(crate) fn values(&self) -> String {
+        self.label('=').get(self.key.len() + 1..).unwrap_or("*").to_owned()
+    }
+}
+
 fn step(entry: &Entry, rule: &Rule, via: Via<'_>) -> Step {
     let (label, matched_by) = match via {
         Via::Value => (rule.label('='), "value"),
@@ -180,33 +184,19 @@ fn diagnose(domain: &Domain, entries: &[Entry], trail: &[(&Rule, Via<'_>)]) -> (
         );
     };
     let (key, value) = (escape(&entry.key, ""), escape(&entry.value, ""));
-    let same_key: Vec<_> =
-        level.rules().iter().filter(|rule| rule.key.as_bytes() == entry.key).map(|rule| rule.label('=')).collect();
+    let same_key = level.rules().iter().filter(|rule| rule.key.as_bytes() == entry.key);
+    let values: Vec<_> = same_key.map(Rule::values).collect();
     let cause = if level.rules().is_empty() {
         format!(
             "There are no rules {place}, but the descriptor goes on with `{key}`. Only a rule at its full depth applies."
         )
-    } else if same_key.is_empty() {
+    } else if values.is_empty() {
         format!("No rule {place} has the key `{key}`. {}", alternatives(&key, "keys", keys))
     } else {
         format!(
             "No rule for `{key}` {place} takes the value `{value}`. {}",
-            alternatives(&format!("{key}={value}"), "rules", same_key.into_iter())
+            alternatives(&value, "values", values.into_iter())
         )
     };
     (Matching::NoRule, cause)
-}
-
-fn alternatives(word: &str, kind: &str, names: impl Iterator<Item = String>) -> String {
-    let mut names: Vec<String> = names.collect();
-    names.sort_unstable();
-    names.dedup();
-    if let Some(near) = nearest(word, names.iter().map(String::as_str)) {
-        return format!("Did you mean `{near}`?");
-    }
-    let listed: Vec<_> = names.iter().take(LISTED).map(|name| format!("`{name}`")).collect();
-    match names.len() {
-        0 => format!("There are no {kind}."),
-        count => format!("The {kind} are {}{}.", listed.join(", "), if count > LISTED { " and others" } else { "" }),
-    }
 }

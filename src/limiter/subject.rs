@@ -59,7 +59,7 @@ pub fn escape(bytes: &[u8], separators: &str) -> String {
         for letter in chunk.valid().chars() {
             if letter == '\\' || separators.contains(letter) {
                 text.extend(['\\', letter]);
-            } else if matches!(letter, ' '..='~') || letter.escape_debug().len() == 1 {
+            } else if is_visible(letter) {
                 text.push(letter);
             } else {
                 write_bytes(&mut text, letter.encode_utf8(&mut [0; 4]).as_bytes());
@@ -70,6 +70,11 @@ pub fn escape(bytes: &[u8], separators: &str) -> String {
     text
 }
 
+/// Whether a terminal or a page shows it as itself, and does nothing else.
+pub fn is_visible(letter: char) -> bool {
+    matches!(letter, ' '..='~') || letter.escape_debug().len() == 1
+}
+
 /// The bytes up to the first bare separator, and the text from there on.
 fn unescape<'a>(mut text: &'a str, separators: &[char]) -> Result<(Bytes, &'a str), String> {
     let mut bytes = Vec::new();
@@ -77,6 +82,7 @@ fn unescape<'a>(mut text: &'a str, separators: &[char]) -> Result<(Bytes, &'a st
         if let Some(hex) = text.strip_prefix("\\x") {
             bytes.push(
                 hex.get(..2)
+                    .filter(|digits| !digits.starts_with('+'))
                     .and_then(|digits| u8::from_str_radix(digits, 16).ok())
                     .ok_or("`\\x` needs two hex digits")?,
             );

@@ -97,7 +97,7 @@ impl Level {
     }
 
     /// The exact value, else the longest range, else the first pattern, else the key alone.
-    pub(super) fn find(&self, key: &[u8], value: &[u8]) -> Option<(&Rule, Via<'_>)> {
+    pub fn find(&self, key: &[u8], value: &[u8]) -> Option<(&Rule, Via<'_>)> {
         let index = self.0.as_ref()?;
         let branches = index.by_key.get(key);
         let (position, via) = (branches.and_then(|branches| branches.find(value)))

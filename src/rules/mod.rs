@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 pub use self::level::{Level, Selector, Via};
 pub use self::limit::{Algorithm, Charging, Limit, Method};
 pub use self::ranges::{Subnets, parse_range};
+pub use self::wildcard::Wildcard;
 use crate::config::Defaults;
 use crate::limiter::Entry;
 use crate::telemetry::{DomainSeries, Series};

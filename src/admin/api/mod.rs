@@ -11,7 +11,7 @@ pub use super::routes::ApiError;
 use super::routes::Routes;
 
 /// The longest page of a list.
-const MAX_PAGE: usize = 10_000;
+pub const MAX_PAGE: usize = 10_000;
 
 fn default_page() -> usize {
     100

@@ -33,28 +33,28 @@ impl SubjectQuery {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TopQuery {
     /// The length of each list. The default is 20.
-    limit: Option<usize>,
+    pub limit: Option<usize>,
 }
 
 /// Over the last five to ten minutes.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct TopSubjects {
-    refused: Vec<Sighting>,
-    busiest: Vec<Sighting>,
+    pub refused: Vec<Sighting>,
+    pub busiest: Vec<Sighting>,
     /// The latest first.
-    unmatched: Vec<Unmatched>,
+    pub unmatched: Vec<Unmatched>,
 }
 
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Unmatched {
     #[serde(flatten)]
-    sighting: Sighting,
+    pub sighting: Sighting,
     /// Where and why matching stops, under the rules now in force.
-    reason: String,
+    pub reason: String,
 }
 
 pub async fn top(admin: Arc<Admin>, TopQuery { limit }: TopQuery) -> Result<TopSubjects, ApiError> {
@@ -64,7 +64,12 @@ pub async fn top(admin: Arc<Admin>, TopQuery { limit }: TopQuery) -> Result<TopS
             let explanation = Subject::parse(&sighting.domain, &sighting.descriptor)
                 .ok()
                 .and_then(|subject| limiter.explain(&subject, None).ok());
-            Unmatched { sighting, reason: explanation.map(|explanation| explanation.summary).unwrap_or_default() }
+            let reason = match explanation {
+                Some(explanation) => explanation.summary,
+                None if sighting.truncated => "It is too long to keep, and so to explain.".into(),
+                None => "It has no entries, or an empty key.".into(),
+            };
+            Unmatched { sighting, reason }
         };
         let sightings = limiter.sightings();
         TopSubjects {

@@ -15,6 +15,7 @@ mod xds;
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
+pub use self::rules::RuleDefaults;
 pub use self::source::ConfigSource;
 use self::switch::Switch;
 pub use self::switch::allow_bare;
