@@ -36,15 +36,16 @@ impl Guard {
     pub fn authorize(&self, headers: &HeaderMap) -> Result<(), ApiError> {
         let given = text(headers, AUTHORIZATION)
             .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+            .filter(|(scheme, given)| scheme.eq_ignore_ascii_case("bearer") && !given.trim().is_empty());
         match (&self.token, given) {
             (None, _) if self.on_loopback => Ok(()),
             (None, _) => Err(ApiError::new(
                 StatusCode::FORBIDDEN,
                 "the admin port is not on loopback, so this needs WEIR_ADMIN_TOKEN to be set",
             )),
+            // A token from a Kubernetes Secret often ends in a line break, which no header can hold.
             (Some(token), Some((_, given)))
-                if verify_slices_are_equal(token.expose().as_bytes(), given.as_bytes()).is_ok() =>
+                if verify_slices_are_equal(token.expose().trim().as_bytes(), given.trim().as_bytes()).is_ok() =>
             {
                 Ok(())
             }

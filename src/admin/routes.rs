@@ -4,6 +4,7 @@ use std::future::Future;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Query, Request, State};
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
@@ -70,7 +71,8 @@ impl From<StatusCode> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(self)).into_response()
+        let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        (self.status, challenge, Json(self)).into_response()
     }
 }
 
@@ -99,7 +101,7 @@ impl Routes {
     ) -> Self
     where
         Input: DeserializeOwned + JsonSchema + Send + 'static,
-        Output: Serialize + JsonSchema,
+        Output: Serialize + JsonSchema + Send + 'static,
         Answer: Future<Output = Result<Output, ApiError>> + Send + 'static,
     {
         let in_query = matches!(method, Method::GET | Method::DELETE);
@@ -112,7 +114,9 @@ impl Routes {
             } else {
                 Json::from_request(request, &()).await.map_err(|rejection| ApiError::invalid(rejection.body_text()))?.0
             };
-            handler(admin, input).await.map(|output| Json(output).into_response())
+            // In a task of its own, so that a client that hangs up cannot leave a change made but not logged.
+            let answer = tokio::spawn(handler(admin, input)).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+            answer.map(|output| Json(output).into_response())
         };
         self.router =
             self.router.route(path, on(MethodFilter::try_from(method.clone()).expect("a standard method"), answer));

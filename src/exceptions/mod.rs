@@ -81,6 +81,13 @@ impl Exception {
             Err("the action `limit` needs `limits`, and the others take none".into())
         } else if self.limits.len() > MAX_LIMITS || !self.limits.iter().all(is_valid) {
             Err(format!("an exception may have {MAX_LIMITS} limits, each with a window from 1 second to 10 years"))
+        } else if self
+            .limits
+            .iter()
+            .enumerate()
+            .any(|(at, limit)| self.limits[..at].iter().any(|other| limit.overlaps(other)))
+        {
+            Err("two of the limits have the same window".into())
         } else if [&self.domain, &self.descriptor, &self.note].iter().any(|text| text.len() > MAX_TEXT_BYTES) {
             Err(format!("the domain, descriptor and note may each be {MAX_TEXT_BYTES} bytes"))
         } else {
@@ -108,8 +115,16 @@ impl Exception {
 
 impl NewLimit {
     pub fn is_for(&self, limit: &Limit) -> bool {
-        limit.window.length() == self.unit.length() * Millis::from(self.unit_multiplier)
+        limit.window.length() == self.length()
             && self.algorithm.is_none_or(|algorithm| algorithm == limit.method.algorithm())
+    }
+
+    fn length(&self) -> Millis {
+        self.unit.length() * Millis::from(self.unit_multiplier)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.length() == other.length() && self.algorithm.zip(other.algorithm).is_none_or(|(own, other)| own == other)
     }
 
     /// A bucket's burst keeps its proportion to the rate.

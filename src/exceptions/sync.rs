@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
 use tokio::time::{MissedTickBehavior, interval};
 use tracing::warn;
 
 use super::{Exception, Table};
 use crate::clock::Clock;
 use crate::limiter::subject::{Subject, escape, write_entries};
-use crate::store::redis::{CommandError, Position, SharedMap};
+use crate::store::redis::{CommandError, Position, SharedMap, Update};
 use crate::telemetry::Throttle;
 
 const POLL_PERIOD: Duration = Duration::from_millis(500);
@@ -69,29 +70,17 @@ impl Keeper {
     pub async fn catch_up(&self) -> Result<(), CommandError> {
         let Some(stored) = &self.stored else { return Ok(()) };
         let mut position = self.position.lock().await;
-        let update = stored.read_since(position.as_ref()).await?;
-        let mut changes = Vec::new();
-        if update.is_whole {
-            let kept: HashSet<&str> = update.fields.iter().map(|(field, _)| field.as_str()).collect();
-            let gone = self.table.rows().into_iter().filter(|row| !kept.contains(field(&row.subject).as_str()));
-            changes.extend(gone.map(|row| (row.subject.clone(), None)));
-            if !changes.is_empty() {
-                warn!("Redis no longer holds {} exceptions that were in force", changes.len());
-            }
+        let Update { position: reached, is_whole, fields } = stored.read_since(position.as_ref()).await?;
+        if position.is_none() {
+            // In one step, so that the start cannot stop waiting once Redis has answered.
+            self.table.change(changes(&self.table, is_whole, fields));
+        } else if is_whole || !fields.is_empty() {
+            // Parsing 100,000 takes a while, and by now this thread also accepts connections.
+            let table = self.table.clone();
+            let changes = spawn_blocking(move || changes(&table, is_whole, fields)).await;
+            self.table.change(changes.map_err(|error| CommandError::Unavailable(error.to_string()))?);
         }
-        let mut unreadable = 0;
-        for (field, value) in update.fields {
-            let subject =
-                field.split_once('\n').and_then(|(domain, descriptor)| Subject::parse(domain, descriptor).ok());
-            let exception = value.as_deref().and_then(from_json);
-            unreadable += usize::from(subject.is_none() || exception.is_some() != value.is_some());
-            changes.extend(subject.map(|subject| (subject, exception)));
-        }
-        if unreadable > 0 {
-            warn!("ignoring {unreadable} exceptions in Redis that cannot be read");
-        }
-        self.table.change(changes);
-        *position = Some(update.position);
+        *position = Some(reached);
         Ok(())
     }
 
@@ -100,13 +89,48 @@ impl Keeper {
         // Well past their expiry, in case this replica's clock is ahead.
         let now = self.clock.now().saturating_sub(60_000);
         for row in self.table.rows().iter().filter(|row| !row.exception.is_live(now)).take(CLEARED_AT_ONCE) {
-            match &self.stored {
-                Some(stored) => stored.write(&field(&row.subject), None, Some(&to_json(&row.exception))).await?,
-                None => self.table.change(vec![(row.subject.clone(), None)]),
+            let Some(stored) = &self.stored else {
+                self.table.change(vec![(row.subject.clone(), None)]);
+                continue;
+            };
+            // Another replica may renew it at any moment, so only the very text that has expired is removed.
+            let field = field(&row.subject);
+            let text = stored.get(&field).await?;
+            if text.as_deref().and_then(|text| read(&field, text)).is_some_and(|(_, exception)| !exception.is_live(now))
+            {
+                stored.write(&field, None, text.as_deref()).await?;
             }
         }
         Ok(())
     }
+}
+
+/// What makes the table agree with these stored fields.
+fn changes(table: &Table, is_whole: bool, fields: Vec<(String, Option<String>)>) -> Vec<(Subject, Option<Exception>)> {
+    let mut changes = Vec::new();
+    if is_whole {
+        let kept: HashSet<&str> = fields.iter().map(|(field, _)| field.as_str()).collect();
+        let gone = table.rows().into_iter().filter(|row| !kept.contains(field(&row.subject).as_str()));
+        changes.extend(gone.map(|row| (row.subject.clone(), None)));
+        if !changes.is_empty() {
+            warn!("Redis no longer holds {} exceptions that were in force", changes.len());
+        }
+    }
+    let mut unreadable = 0;
+    for (name, value) in fields {
+        match value.as_deref().and_then(|text| read(&name, text)) {
+            Some((subject, exception)) => changes.push((subject, Some(exception))),
+            None => {
+                unreadable += usize::from(value.is_some());
+                let subject = name.split_once('\n').and_then(|(domain, entries)| Subject::parse(domain, entries).ok());
+                changes.extend(subject.filter(|subject| field(subject) == name).map(|subject| (subject, None)));
+            }
+        }
+    }
+    if unreadable > 0 {
+        warn!("ignoring {unreadable} exceptions in Redis that cannot be read");
+    }
+    changes
 }
 
 fn field(subject: &Subject) -> String {
@@ -117,7 +141,9 @@ fn to_json(exception: &Exception) -> String {
     serde_json::to_string(exception).expect("text and numbers always serialize")
 }
 
-fn from_json(text: &str) -> Option<Exception> {
+/// Nothing, unless the field is its subject's own. Under another spelling it could never be removed.
+fn read(field: &str, text: &str) -> Option<(Subject, Exception)> {
     let mut exception: Exception = serde_json::from_str(text).ok()?;
-    exception.normalize().ok().map(|_| exception)
+    let subject = exception.normalize().ok()?;
+    (field.split_once('\n') == Some((&exception.domain, &exception.descriptor))).then_some((subject, exception))
 }

@@ -12,10 +12,12 @@ use crate::admin::Admin;
 use crate::algorithm::MAX_LOG_LIMIT;
 use crate::exceptions::{Exception, NewLimit};
 use crate::limiter::subject::Subject;
-use crate::rules::{Limit, Method};
+use crate::rules::{AliasKind, Limit, Method};
 use crate::server::pages::in_background;
 
 const NOT_SHARED: &str = "Without Redis, exceptions apply to this process alone and last until it restarts.";
+const SHARED_COUNTER: &str =
+    "This subject shares its counter with others. The new size applies to it alone, but their calls still count.";
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +78,10 @@ pub async fn set(admin: Arc<Admin>, mut exception: Exception) -> Result<Changed,
     let notices = {
         let rules = limiter.rules();
         let found = rules.as_ref().and_then(|rules| rules.domains.get(&subject.domain[..])?.find(&subject.entries));
-        notices(&exception.limits, found.map_or(&[], |found| &found.rule.limits))?
+        let mut notices = notices(&exception.limits, found.as_ref().map_or(&[], |found| &found.rule.limits))?;
+        let is_grouped = found.is_some_and(|found| found.aliases.iter().any(|alias| alias.kind != AliasKind::Address));
+        notices.extend((is_grouped && !exception.limits.is_empty()).then(|| SHARED_COUNTER.to_owned()));
+        notices
     };
     limiter.exceptions().change(subject.clone(), Some(exception.clone())).await?;
     warn!("set an exception: {}", serde_json::to_string(&exception).unwrap_or_default());

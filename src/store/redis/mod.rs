@@ -21,7 +21,7 @@ use std::time::Duration;
 
 pub use commands::CommandError;
 pub use options::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
-pub use shared_map::{Position, SharedMap};
+pub use shared_map::{Position, SharedMap, Update};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 

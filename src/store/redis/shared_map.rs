@@ -2,6 +2,8 @@
 //!
 //! It is three keys with one tag: the values, a log of the fields last changed, and the log's position.
 
+use std::collections::HashMap;
+
 use redis::cmd;
 
 use super::commands::{CommandError, Commands};
@@ -52,6 +54,10 @@ impl SharedMap {
         self.commands.run(&command).await
     }
 
+    pub async fn get(&self, field: &str) -> Result<Option<String>, CommandError> {
+        Ok(self.commands.run::<Option<_>>(cmd("HGET").arg(&self.values).arg(field)).await?.map(text))
+    }
+
     pub async fn read_since(&self, known: Option<&Position>) -> Result<Update, CommandError> {
         // The position is read first, so a change made during the rest is read again next time.
         let (lineage, changes): (_, Option<u64>) =
@@ -69,12 +75,12 @@ impl SharedMap {
     }
 
     async fn read_changed(&self, after: u64) -> Result<Vec<(String, Option<String>)>, CommandError> {
-        let changed: Vec<String> =
+        let changed: Vec<Vec<u8>> =
             self.commands.run(cmd("ZRANGEBYSCORE").arg(&self.log).arg(after + 1).arg("+inf")).await?;
         let mut fields = Vec::new();
         for page in changed.chunks(PAGE) {
-            let values: Vec<Option<String>> = self.commands.run(cmd("HMGET").arg(&self.values).arg(page)).await?;
-            fields.extend(page.iter().cloned().zip(values));
+            let values: Vec<Option<Vec<u8>>> = self.commands.run(cmd("HMGET").arg(&self.values).arg(page)).await?;
+            fields.extend(page.iter().cloned().zip(values).map(|(field, value)| (text(field), value.map(text))));
         }
         Ok(fields)
     }
@@ -82,13 +88,18 @@ impl SharedMap {
     async fn read_all(&self) -> Result<Vec<(String, Option<String>)>, CommandError> {
         let (mut fields, mut cursor) = (Vec::new(), 0);
         loop {
-            let (next, page): (u64, Vec<(String, Option<String>)>) =
+            let (next, page): (u64, HashMap<Vec<u8>, Vec<u8>>) =
                 self.commands.run(cmd("HSCAN").arg(&self.values).arg(cursor).arg("COUNT").arg(PAGE)).await?;
-            fields.extend(page);
+            fields.extend(page.into_iter().map(|(field, value)| (text(field), Some(text(value)))));
             if next == 0 {
                 return Ok(fields);
             }
             cursor = next;
         }
     }
+}
+
+/// What is not UTF-8 reads as empty, so that one such value does not keep the others from being read.
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_default()
 }
