@@ -7,7 +7,7 @@ mod failover;
 mod fallback;
 mod faults;
 mod reports;
-mod rig;
+pub mod rig;
 mod shutdown;
 mod spanning;
 mod waiting;
