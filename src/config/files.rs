@@ -41,7 +41,12 @@ pub struct Version {
 
 impl Version {
     pub fn of(path: &Path) -> Option<Self> {
-        let file = fs::metadata(path).ok()?;
+        let file = match fs::metadata(path) {
+            // A link to nothing, as there is while Kubernetes removes a ConfigMap's key.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return None,
+            // A link that cannot be followed stands for itself, and reading it gives the fault.
+            followed => followed.or_else(|_| fs::symlink_metadata(path)).ok()?,
+        };
         Some(Self { inode: (file.dev(), file.ino()), length: file.len(), changed: (file.ctime(), file.ctime_nsec()) })
     }
 }
@@ -53,33 +58,37 @@ impl Files {
     pub fn list(&self) -> Result<Listing, ConfigError> {
         let (mut listing, mut seen) = (Listing::new(), HashSet::new());
         for root in self.roots().map_err(|error| fault(&self.path, &error))? {
+            let is_required = root == self.path;
             let walk = WalkDir::new(root).follow_links(true).sort_by(|a, b| a.file_name().cmp(b.file_name()));
             for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !self.is_hidden(entry.path())) {
-                match entry {
-                    Ok(entry) if entry.file_type().is_dir() => {}
-                    Ok(entry) => {
-                        let version = Version::of(entry.path()).filter(|version| seen.insert(version.inode));
-                        listing.extend(version.map(|version| (entry.path().to_owned(), version)));
-                    }
-                    // A link to nothing, as there is while Kubernetes removes a ConfigMap's key.
-                    Err(error)
-                        if error.depth() > 0
-                            && error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound) => {}
+                let path = match &entry {
+                    Ok(entry) if entry.file_type().is_dir() => continue,
+                    // Opening a pipe that nobody writes to would never return.
+                    Ok(entry) if entry.depth() > 0 && !entry.file_type().is_file() => continue,
+                    Ok(entry) => entry.path(),
                     Err(error) => {
-                        return Err(fault(
-                            error.path().unwrap_or(&self.path),
-                            error.io_error().map_or(&error, |cause| cause),
-                        )
-                        .into());
+                        let (path, Some(cause)) = (error.path().unwrap_or(&self.path), error.io_error()) else {
+                            // A link back to a folder above, whose files are listed already.
+                            continue;
+                        };
+                        if (error.depth() == 0 && is_required) || path.is_dir() {
+                            return Err(fault(path, cause).into());
+                        }
+                        if self.is_hidden(path) {
+                            continue;
+                        }
+                        path
                     }
-                }
+                };
+                let version = Version::of(path).filter(|version| seen.insert(version.inode));
+                listing.extend(version.map(|version| (path.to_owned(), version)));
             }
         }
         Ok(listing)
     }
 
     fn roots(&self) -> io::Result<Vec<PathBuf>> {
-        let exists = self.path.exists();
+        let exists = self.path.try_exists()?;
         if self.namesakes == Namesakes::Never || (self.namesakes == Namesakes::IfMissing && exists) {
             return Ok(vec![self.path.clone()]);
         }
@@ -103,14 +112,21 @@ impl Files {
 }
 
 pub fn read(path: &Path) -> Result<Source, ConfigError> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| fault(path, &error))?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(fault(path, &"a limits file may be at most 64 MiB").into());
-    }
-    parse(&path.to_string_lossy(), &bytes)
+    parse(&path.to_string_lossy(), &read_bytes(path)?)
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let too_large = || io::Error::other("a limits file may be at most 64 MiB");
+    let contents = File::open(path).and_then(|file| {
+        if file.metadata()?.len() > MAX_FILE_BYTES {
+            return Err(too_large());
+        }
+        // A pipe has no length.
+        let mut bytes = Vec::new();
+        let length = file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if length as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
+    });
+    contents.map_err(|error| fault(path, &error).into())
 }
 
 fn fault(path: &Path, cause: &dyn ToString) -> Fault {

@@ -2,16 +2,17 @@
 //!
 //! It polls, because that sees through swapped links and works on every filesystem.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use super::files::{Files, Listing, Version, read};
+use super::fault::Report;
+use super::files::{Files, Listing, Version, read_bytes};
 use super::live::LiveConfig;
 use super::yaml::Source;
-use super::{ConfigError, Fault, Loaded, compile};
+use super::{ConfigError, Fault, Loaded, compile, parse};
 
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 
@@ -34,6 +35,18 @@ struct Known {
     /// It parses, but has not been accepted. A change to another file may yet let it in.
     candidate: Option<Source>,
     faults: Vec<Fault>,
+    /// The cause may pass with no change to the file, as when file descriptors run out.
+    unreadable: bool,
+}
+
+/// Which files to read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Take {
+    /// Those that have changed and then settled.
+    Settled,
+    /// Also those that seem not to have changed.
+    Steady,
+    All,
 }
 
 impl Watcher {
@@ -43,7 +56,7 @@ impl Watcher {
 
     /// The first load, at which any fault is fatal.
     pub fn load(&mut self) -> Result<(), ConfigError> {
-        self.take_changes(self.files.list()?, Instant::now(), true);
+        self.take_changes(self.files.list()?, Instant::now(), Take::All);
         let compiled = self.compile(false);
         let mut faults = self.faults();
         faults.extend(compiled.as_ref().err().into_iter().flat_map(|error| error.faults.clone()));
@@ -54,22 +67,23 @@ impl Watcher {
         Ok(())
     }
 
-    /// Runs until the sender is dropped. A message reads every file again at once.
+    /// Runs until the sender is dropped. A message reads every file again, as soon as it has settled.
     pub fn follow(mut self, reread: &Receiver<()>) {
         loop {
             match reread.recv_timeout(POLL_PERIOD) {
                 Err(RecvTimeoutError::Disconnected) => return,
-                asked => self.poll(Instant::now(), asked.is_ok()),
+                Err(RecvTimeoutError::Timeout) => self.poll(Instant::now(), Take::Settled),
+                Ok(()) => self.poll(Instant::now(), Take::Steady),
             }
         }
     }
 
-    fn poll(&mut self, now: Instant, forced: bool) {
+    fn poll(&mut self, now: Instant, take: Take) {
         match self.files.list() {
             Err(error) => self.live.report(error.faults),
             Ok(listing) => {
                 let known_before = self.known.values().filter(|known| known.in_force.is_some()).count();
-                if self.take_changes(listing, now, forced) {
+                if self.take_changes(listing, now, take) {
                     self.reload(known_before);
                 }
                 self.live.report(self.faults());
@@ -77,29 +91,38 @@ impl Watcher {
         }
     }
 
-    /// Reads the files that have changed and then settled. Returns whether there were any.
-    fn take_changes(&mut self, listing: Listing, now: Instant, forced: bool) -> bool {
-        for path in listing.keys() {
-            self.known.entry(path.clone()).or_default();
+    /// Returns whether a file has gone, or has a new candidate.
+    fn take_changes(&mut self, listing: Listing, now: Instant, take: Take) -> bool {
+        let mut awaits_newcomer = false;
+        for (path, &version) in &listing {
+            let known = self.known.entry(path.clone()).or_default();
+            awaits_newcomer |= known.taken.is_none() && !known.has_settled(Some(version), now, SETTLING_TIME);
         }
         let mut changed = false;
         self.known.retain(|path, known| {
-            let version = listing.get(path).copied();
-            if !known.has_settled(version, now) && !forced {
-                return version.is_some() || known.taken.is_some();
-            }
-            let parsed = version.map(|_| read(path));
-            // It was written to while it was read, so wait for it to settle again.
-            if !forced && Version::of(path) != version {
+            let Some(&version) = listing.get(path) else {
+                // A new file may be this one under another name, and its limits must not lapse in between.
+                let wait = if awaits_newcomer { 2 * SETTLING_TIME } else { SETTLING_TIME };
+                let gone = known.has_settled(None, now, wait);
+                changed |= gone;
+                return !gone && known.taken.is_some();
+            };
+            let settled = known.has_settled(Some(version), now, SETTLING_TIME);
+            let again = known.changing.is_none() && (take == Take::Steady || known.unreadable);
+            if !(settled || again || take == Take::All) {
                 return true;
             }
-            changed = true;
-            (known.taken, known.changing) = (version, None);
-            (known.candidate, known.faults) = match parsed {
-                None => return false,
-                Some(Ok(source)) => (Some(source), Vec::new()),
-                Some(Err(error)) => (None, error.faults),
+            let bytes = read_bytes(path);
+            // It was written to while it was read, so wait for it to settle again.
+            if take != Take::All && Version::of(path) != Some(version) {
+                return true;
+            }
+            (known.taken, known.changing, known.unreadable) = (Some(version), None, bytes.is_err());
+            (known.candidate, known.faults) = match bytes.and_then(|bytes| parse(&path.to_string_lossy(), &bytes)) {
+                Ok(source) => (Some(source), Vec::new()),
+                Err(error) => (None, error.faults),
             };
+            changed |= known.candidate.is_some();
             true
         });
         changed
@@ -129,10 +152,12 @@ impl Watcher {
         }
     }
 
-    /// With `blaming`, candidates come last, so that a clash with a file in force is laid at their door.
+    /// With `blaming`, the files that changed most come last, so that a clash is laid at their door.
     fn compile(&self, blaming: bool) -> Result<Loaded, ConfigError> {
         let mut files: Vec<&Known> = self.known.values().collect();
-        files.sort_by_key(|known| blaming && known.candidate.is_some());
+        if blaming {
+            files.sort_by_cached_key(|known| (known.claims_new_domain(), known.candidate.is_some()));
+        }
         compile(
             files.iter().filter_map(|known| known.candidate.as_ref().or(known.in_force.as_ref())),
             &self.live.defaults,
@@ -159,19 +184,31 @@ impl Watcher {
 }
 
 impl Known {
-    fn has_settled(&mut self, version: Option<Version>, now: Instant) -> bool {
+    fn has_settled(&mut self, version: Option<Version>, now: Instant, wait: Duration) -> bool {
         match self.changing {
             _ if version == self.taken => self.changing = None,
-            Some((seen, since)) if seen == version => return now - since >= SETTLING_TIME,
+            Some((seen, since)) if seen == version => return now - since >= wait,
             _ => self.changing = Some((version, now)),
         }
         false
     }
+
+    fn claims_new_domain(&self) -> bool {
+        !domains(self.candidate.as_ref()).is_subset(&domains(self.in_force.as_ref()))
+    }
+}
+
+fn domains(source: Option<&Source>) -> BTreeSet<&str> {
+    let mut unread = Report { source: "".into(), errors: Vec::new(), warnings: Vec::new() };
+    let documents = source.into_iter().flat_map(|source| &source.documents);
+    documents.filter_map(|document| Some(document.open(&mut unread).domain.as_ref()?.value.as_str())).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::os::unix::net::UnixListener;
 
     use super::*;
     use crate::config::Defaults;
@@ -195,15 +232,19 @@ mod tests {
             Self { folder, watcher, limiter, now: Instant::now() }
         }
 
+        fn path(&self, name: &str) -> PathBuf {
+            self.folder.path().join(name)
+        }
+
         fn write(&self, name: &str, text: &str) {
-            fs::write(self.folder.path().join(name), text).unwrap();
+            fs::write(self.path(name), text).unwrap();
         }
 
         /// The domains in force and the number of faults, so many milliseconds later.
         fn after(&mut self, millis: u64) -> (String, usize) {
-            self.watcher.poll(self.now, false);
+            self.watcher.poll(self.now, Take::Settled);
             self.now += Duration::from_millis(millis);
-            self.watcher.poll(self.now, false);
+            self.watcher.poll(self.now, Take::Settled);
             let mut domains: Vec<_> =
                 self.limiter.rules().unwrap().domains.keys().map(|name| name.escape_ascii().to_string()).collect();
             domains.sort();
@@ -241,7 +282,56 @@ mod tests {
         folder.write("a", "domain: x\n---\ndomain: y");
         assert_eq!(folder.after(700), ("x".into(), 1));
         assert!(folder.watcher.live.state().faults[0].source.ends_with("/a"));
-        fs::remove_file(folder.folder.path().join("b")).unwrap();
+        fs::remove_file(folder.path("b")).unwrap();
         assert_eq!(folder.after(700), ("x y".into(), 0));
+    }
+
+    #[test]
+    fn a_clash_is_not_laid_at_the_door_of_a_file_that_kept_its_domain() {
+        let mut folder = Folder::with(&[("a", "domain: a"), ("b", "domain: b")]);
+        folder.write("a", "domain: b\n");
+        folder.write("b", "domain: b\n");
+        assert_eq!(folder.after(700), ("a b".into(), 1));
+        assert!(folder.watcher.live.state().faults[0].source.ends_with("/a"));
+    }
+
+    #[test]
+    fn a_reread_waits_for_a_file_that_is_being_written() {
+        let mut folder = Folder::with(&[("a", "domain: a"), ("b", "domain: b")]);
+        folder.write("a", "domain: half");
+        folder.watcher.poll(folder.now, Take::Steady);
+        assert_eq!((folder.after(600), folder.watcher.live.state().loads), (("a b".into(), 0), 2));
+        assert_eq!(folder.after(100), ("b half".into(), 0));
+    }
+
+    #[test]
+    fn limits_do_not_lapse_when_a_file_goes_just_before_its_successor_comes() {
+        let mut folder = Folder::with(&[("old", "domain: x")]);
+        fs::remove_file(folder.path("old")).unwrap();
+        assert_eq!(folder.after(300), ("x".into(), 0));
+        folder.write("new", "domain: x\n---\ndomain: y");
+        assert_eq!(folder.after(600), ("x".into(), 0));
+        assert_eq!(folder.after(100), ("x y".into(), 0));
+    }
+
+    #[test]
+    fn a_second_link_to_a_file_is_no_second_file() {
+        let mut folder = Folder::with(&[("b", "domain: x")]);
+        symlink("b", folder.path("a")).unwrap();
+        assert_eq!(folder.after(700), ("x".into(), 0));
+        folder.write("b", "domain: edited");
+        assert_eq!(folder.after(700), ("edited".into(), 0));
+    }
+
+    #[test]
+    fn odd_entries_do_not_hold_up_the_files() {
+        let mut folder = Folder::with(&[("a", "domain: a")]);
+        let _socket = UnixListener::bind(folder.path("socket")).unwrap();
+        for (link, target) in [("dangling", "nothing"), ("here", "."), ("circle", "circle")] {
+            symlink(target, folder.path(link)).unwrap();
+        }
+        folder.write("a", "domain: edited");
+        assert_eq!(folder.after(700), ("edited".into(), 1));
+        assert!(folder.watcher.live.state().faults[0].source.ends_with("/circle"));
     }
 }
