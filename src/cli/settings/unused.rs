@@ -30,7 +30,7 @@ const UNUSED: [(&[&str], &str); 8] = [
         "Weir starts without Redis, and keeps trying it",
     ),
     (&["REDIS_CLOSE_CONNECTION_ON_READONLY_ERROR"], "a demoted master is always left"),
-    (&["EXPIRATION_JITTER_MAX_SECONDS"], "keys always expire 5 s after their last use"),
+    (&["EXPIRATION_JITTER_MAX_SECONDS"], "a key always expires 5 s after it stops counting"),
     (&["LOCAL_CACHE_SIZE_IN_BYTES"], "floods are always kept off Redis, in fixed memory"),
     (&["MEMCACHE_MAX_IDLE_CONNS"], "connections to Memcached are kept as they are needed"),
     (

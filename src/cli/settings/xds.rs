@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use rustls::pki_types::ServerName;
 use tonic::metadata::{MetadataKey, MetadataMap};
 
 use super::{Failure, Switch, pairs};
@@ -108,6 +109,9 @@ impl Xds {
                 );
             }
             return Ok(None);
+        }
+        if name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err()) {
+            return Err("CONFIG_GRPC_XDS_SERVER_TLS_SAN must be a DNS name or an address".into());
         }
         tls.load().map_err(|cause| format!("TLS for xDS: {cause}"))?;
         Ok(Some((tls, name)))

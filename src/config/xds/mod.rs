@@ -25,6 +25,9 @@ const TYPE_URL: &str = "type.googleapis.com/ratelimit.config.ratelimit.v3.RateLi
 /// The wait after a stream that had been working, as when the server is restarted.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
+/// A stream that lasted this long had been working. A snapshot is no proof, since a server may fail after each.
+const STEADY_STREAM: Duration = Duration::from_secs(10);
+
 /// Common servers answer a NACK with the same version at once, which would spin both sides.
 const REPEATED_NACK_PAUSE: Duration = Duration::from_secs(1);
 
@@ -54,7 +57,7 @@ pub async fn follow(options: &XdsOptions, live: &LiveConfig) {
                 let opened = Instant::now();
                 let cause =
                     subscribe(channel, options, live).await.err().unwrap_or_else(|| "it ended the stream".into());
-                let pause = backoff.filter(|_| opened.elapsed() < options.initial_pause);
+                let pause = backoff.filter(|_| opened.elapsed() < STEADY_STREAM);
                 backoff = Some(
                     pause
                         .map_or(options.initial_pause, |pause: Duration| pause.saturating_mul(2))
@@ -91,7 +94,8 @@ async fn subscribe(channel: Channel, options: &XdsOptions, live: &LiveConfig) ->
     let mut responses = client.stream_aggregated_resources(call).await?.into_inner();
     let mut rejected_version = None;
     while let Some(response) = responses.message().await? {
-        if response.type_url != TYPE_URL {
+        // With one subscription, a response that names no type can only be for it.
+        if ![TYPE_URL, ""].contains(&&*response.type_url) {
             continue;
         }
         let (version, nonce) = (response.version_info.clone(), response.nonce.clone());
