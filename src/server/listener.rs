@@ -1,5 +1,6 @@
 //! Binds ports and sockets, and accepts connections.
 
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -70,6 +71,7 @@ impl Endpoint {
 async fn listen_on_port(host: &str, port: u16) -> io::Result<TcpListener> {
     let addresses = lookup_host((host.trim_matches(['[', ']']), port)).await?;
     let address = addresses.min_by_key(|address| address.is_ipv6()).ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let address = widen(address, TcpSocket::new_v6().is_ok());
     let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
     if address.is_ipv6() {
         SockRef::from(&socket).set_only_v6(false)?;
@@ -79,12 +81,38 @@ async fn listen_on_port(host: &str, port: u16) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// A socket that nobody answers on is left from an earlier run.
+/// `0.0.0.0` and `::` both mean every address, as they do to Go. Envoy Gateway sets no host on IPv6 clusters either.
+fn widen(mut address: SocketAddr, has_ipv6: bool) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if has_ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() });
+    }
+    address
+}
+
 async fn listen_on_path(path: &Path) -> io::Result<UnixListener> {
-    if fs::metadata(path).is_ok_and(|file| file.file_type().is_socket()) && UnixStream::connect(path).await.is_err() {
+    // Go's spelling of an abstract socket.
+    if let Some(name) = path.to_str().and_then(|path| path.strip_prefix('@')) {
+        return UnixListener::bind(format!("\0{name}"));
+    }
+    // A socket that nobody answers on is left from a run that was killed.
+    if fs::metadata(path).is_ok_and(|file| file.file_type().is_socket())
+        && UnixStream::connect(path).await.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
         fs::remove_file(path)?;
     }
     UnixListener::bind(path)
+}
+
+/// A socket left behind would keep envoyproxy/ratelimit from starting after a rollback.
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(listener) = self
+            && let Ok(address) = listener.local_addr()
+            && let Some(path) = address.as_pathname()
+        {
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 impl Listener {
@@ -110,5 +138,23 @@ impl Listener {
             Self::Tcp(listener) => Socket::Tcp(tune(listener.accept().await?.0)?.into_std()?),
             Self::Unix(listener) => Socket::Unix(listener.accept().await?.0.into_std()?),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_wildcard_host_is_widened_to_both_families() {
+        for (host, with_ipv6, without) in [
+            ("0.0.0.0:1", "[::]:1", "0.0.0.0:1"),
+            ("[::]:1", "[::]:1", "0.0.0.0:1"),
+            ("127.0.0.1:1", "127.0.0.1:1", "127.0.0.1:1"),
+            ("[::1]:1", "[::1]:1", "[::1]:1"),
+        ] {
+            let widened = [true, false].map(|has_ipv6| widen(host.parse().unwrap(), has_ipv6).to_string());
+            assert_eq!(widened, [with_ipv6, without]);
+        }
     }
 }
