@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
+use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
 use crate::net::Stream;
@@ -53,17 +53,13 @@ impl ClientTls {
 
     pub(crate) fn load(&self) -> Result<ClientConfig, TlsError> {
         let mut roots = SYSTEM_ROOTS.clone();
-        for certificate in self.ca.as_deref().map(read_certificates).transpose()?.unwrap_or_default() {
-            roots.add(certificate)?;
-        }
+        let given = self.ca.as_deref().map(read_certificates).transpose()?.unwrap_or_default();
+        given.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
         let roots = Arc::new(roots);
         let checker = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider()).build()?;
+        let verifier = ServerCheck { roots, given, checker, checks_name: !self.skip_hostname_check };
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-        let builder = if self.skip_hostname_check {
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyHostname { roots, checker }))
-        } else {
-            builder.with_webpki_verifier(checker)
-        };
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
         Ok(match &self.identity {
             Some((certificate, key)) => {
                 builder.with_client_auth_cert(read_certificates(certificate)?, read_key(key)?)?
@@ -95,24 +91,44 @@ pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
     PrivateKeyDer::from_pem_file(path).map_err(|source| TlsError::Pem { path: path.to_owned(), source })
 }
 
-#[derive(Debug)]
-struct AnyHostname {
-    roots: Arc<RootCertStore>,
-    checker: Arc<WebPkiServerVerifier>,
+/// Whether a peer was refused only for showing one of the `given` authorities' own certificates.
+///
+/// `openssl req -x509` makes such a certificate, and Go accepts it. webpki has checked its dates by then.
+pub fn is_given_authority(
+    refusal: &rustls::Error,
+    certificate: &CertificateDer<'_>,
+    given: &[CertificateDer<'_>],
+) -> bool {
+    let rustls::Error::InvalidCertificate(CertificateError::Other(cause)) = refusal else { return false };
+    cause.to_string() == "CaUsedAsEndEntity" && given.contains(certificate)
 }
 
-impl ServerCertVerifier for AnyHostname {
+#[derive(Debug)]
+struct ServerCheck {
+    roots: Arc<RootCertStore>,
+    given: Vec<CertificateDer<'static>>,
+    checker: Arc<WebPkiServerVerifier>,
+    checks_name: bool,
+}
+
+impl ServerCertVerifier for ServerCheck {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
+        name: &ServerName<'_>,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let (parsed, algorithms) =
             (ParsedCertificate::try_from(certificate)?, provider().signature_verification_algorithms);
-        verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all)?;
+        match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all) {
+            Err(refusal) if is_given_authority(&refusal, certificate, &self.given) => {}
+            chain => chain?,
+        }
+        if self.checks_name {
+            verify_server_name(&parsed, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 

@@ -7,17 +7,19 @@ use std::{fs, io};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use rustls::client::danger::HandshakeSignatureValid;
 use rustls::client::verify_server_name;
-use rustls::pki_types::ServerName;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{RootCertStore, ServerConfig};
+use rustls::{DigitallySignedStruct, DistinguishedName, RootCertStore, ServerConfig, SignatureScheme};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 use crate::net::Stream;
 use crate::telemetry::Throttle;
-use crate::tls::{TlsError, provider, read_certificates, read_key};
+use crate::tls::{TlsError, is_given_authority, provider, read_certificates, read_key};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -91,9 +93,10 @@ impl TlsOptions {
         let clients = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
-                let mut roots = RootCertStore::empty();
-                read_certificates(path)?.into_iter().try_for_each(|certificate| roots.add(certificate))?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?
+                let (mut roots, given) = (RootCertStore::empty(), read_certificates(path)?);
+                given.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+                let checker = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
+                Arc::new(ClientCheck { given, checker })
             }
         };
         let mut config = ServerConfig::builder_with_provider(provider())
@@ -102,5 +105,54 @@ impl TlsOptions {
             .with_single_cert(read_certificates(&self.certificate)?, read_key(&self.key)?)?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
+    }
+}
+
+/// The usual check, which also lets in a client whose certificate is itself in the CA file.
+#[derive(Debug)]
+struct ClientCheck {
+    given: Vec<CertificateDer<'static>>,
+    checker: Arc<dyn ClientCertVerifier>,
+}
+
+impl ClientCertVerifier for ClientCheck {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        self.checker.root_hint_subjects()
+    }
+
+    fn verify_client_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, rustls::Error> {
+        match self.checker.verify_client_cert(certificate, intermediates, now) {
+            Err(refusal) if is_given_authority(&refusal, certificate, &self.given) => {
+                Ok(ClientCertVerified::assertion())
+            }
+            verdict => verdict,
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.checker.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.checker.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.checker.supported_verify_schemes()
     }
 }
