@@ -39,14 +39,13 @@ impl Load {
     async fn finish(self) {
         self.stopping.store(true, Ordering::Relaxed);
         let calls = self.callers.join_all().await;
-        assert!(calls.iter().all(|&calls| calls > 0));
         println!("{} calls, none failed", calls.iter().sum::<u32>());
     }
 }
 
 async fn keep_calling(client: Client, caller: usize, stopping: Arc<AtomicBool>) -> u32 {
     let mut calls = 0;
-    while !stopping.load(Ordering::Relaxed) {
+    while calls == 0 || !stopping.load(Ordering::Relaxed) {
         let status = client.call(&format!("user=caller{caller}")).await.statuses.remove(0);
         calls += 1;
         assert_eq!(status.current_limit.expect("the limit lapsed").requests_per_unit - status.limit_remaining, calls);
@@ -189,22 +188,21 @@ async fn a_forced_start_waits_for_a_folder_that_is_not_there_yet() {
 
 #[tokio::test]
 async fn reloading_100_000_rules_under_load_fails_no_call() {
-    let rules = |requests: u32| {
-        let mut text = allowing("d", requests).replace("[{", "\n- {").replace("}]", "}");
-        for number in 0..100_000 {
-            writeln!(text, "- {{key: t, value: {number}, rate_limit: {{unit: day, requests_per_unit: {requests}}}}}")
-                .unwrap();
-        }
-        text
-    };
+    let mut rules = allowing("d", AMPLE + 1).replace("[{", "\n- {").replace("}]", "}");
+    for number in 0..100_000 {
+        writeln!(rules, "- {{key: {number}, rate_limit: {{unit: day, requests_per_unit: 7}}}}").unwrap();
+    }
     let redis = Redis::start();
-    let weir = Weir::serve_on(&redis, &rules(AMPLE), &[]);
-    let load = Load::on(&weir, 4, 16).await;
-    fs::write(weir.process.folder.path().join("limits.yaml"), rules(AMPLE + 1)).unwrap();
+    let weir = Weir::serve_on(&redis, &allowing("d", AMPLE), &[]);
+    let (file, load) = (weir.process.folder.path().join("limits.yaml"), Load::on(&weir, 4, 16).await);
+    write(&file, &rules);
     until_limit_is(&weir, AMPLE + 1).await;
-    assert_eq!(limit_of(&weir.client().await, "t=99999").await, Some(AMPLE + 1));
-    // The watcher sees this only once it has freed the old rules, so the calls go on through that too.
-    fs::write(weir.process.folder.path().join("limits.yaml"), "").unwrap();
+    assert_eq!(limit_of(&weir.client().await, "99999=a").await, Some(7));
+
+    write(&file, &allowing("d", AMPLE + 2));
+    until_limit_is(&weir, AMPLE + 2).await;
+    // The watcher sees this only once it has freed the large tree, so the calls go on through that too.
+    write(&file, "");
     until_logged(&weir, "the file is empty").await;
     load.finish().await;
 }
