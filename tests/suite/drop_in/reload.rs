@@ -188,21 +188,31 @@ async fn a_forced_start_waits_for_a_folder_that_is_not_there_yet() {
 
 #[tokio::test]
 async fn reloading_100_000_rules_under_load_fails_no_call() {
-    let mut rules = allowing("d", AMPLE + 1).replace("[{", "\n- {").replace("}]", "}");
-    for number in 0..100_000 {
-        writeln!(rules, "- {{key: {number}, rate_limit: {{unit: day, requests_per_unit: 7}}}}").unwrap();
-    }
-    let redis = Redis::start();
-    let weir = Weir::serve_on(&redis, &allowing("d", AMPLE), &[]);
-    let (file, load) = (weir.process.folder.path().join("limits.yaml"), Load::on(&weir, 4, 16).await);
-    write(&file, &rules);
+    const FILES: usize = 20;
+    let (redis, root) = (Redis::start(), tempfile::tempdir().unwrap());
+    let path = |file: usize| root.path().join(format!("ratelimit/config/{file}.yaml"));
+    // The first file has the domain that the callers use, so it is written last.
+    let publish = |files: usize, requests: u32| {
+        for file in (0..files).rev() {
+            let mut text = format!("domain: d{}\ndescriptors:\n", "+".repeat(file));
+            let limit = format!("{{unit: year, unit_multiplier: 10, requests_per_unit: {requests}}}");
+            writeln!(text, "- {{key: user, rate_limit: {limit}}}").unwrap();
+            for key in 1..100_000 / FILES {
+                writeln!(text, "- {{key: {key}, rate_limit: {{unit: day, requests_per_unit: 7}}}}").unwrap();
+            }
+            write(&path(file), &text);
+        }
+    };
+    publish(FILES, AMPLE);
+    let address = redis.address();
+    let weir = serve_root(root.path(), &[("BACKEND_TYPE", "redis"), ("REDIS_URL", &address), ("REDIS_TIMEOUT", "30s")]);
+    let load = Load::on(&weir, 4, 16).await;
+    // Any change compiles and swaps all the rules. Only an optimized build has the time to parse them all again too.
+    publish(if cfg!(debug_assertions) { 1 } else { FILES }, AMPLE + 1);
     until_limit_is(&weir, AMPLE + 1).await;
-    assert_eq!(limit_of(&weir.client().await, "99999=a").await, Some(7));
-
-    write(&file, &allowing("d", AMPLE + 2));
-    until_limit_is(&weir, AMPLE + 2).await;
-    // The watcher sees this only once it has freed the large tree, so the calls go on through that too.
-    write(&file, "");
+    // The watcher sees this only once it has freed the old rules, so the calls go on through that too.
+    write(&path(0), "");
     until_logged(&weir, "the file is empty").await;
     load.finish().await;
+    assert_eq!(rlconfig(&weir).await.len(), 100_000);
 }
