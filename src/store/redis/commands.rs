@@ -27,7 +27,8 @@ pub enum CommandError {
 
 pub struct Commands {
     deployment: Arc<Deployment>,
-    link: Mutex<Option<(Address, Connection)>>,
+    /// With the number of sessions that had begun when it was last used.
+    link: Mutex<Option<(Address, Connection, u64)>>,
 }
 
 impl Redis {
@@ -51,19 +52,22 @@ impl Commands {
         let mut kept = self.link.lock().await;
         // Taken out, so that an error or a timeout leaves nothing half-used behind.
         let mut link = kept.take();
-        if let Some((_, connection)) = &mut link
+        // A worker that has connected anew may have left a master that is no longer one.
+        let begun = self.deployment.sessions.lock().begun;
+        link.take_if(|(.., begun_then)| *begun_then != begun);
+        if let Some((_, connection, _)) = &mut link
             && !connection.is_open().await
         {
             link = None;
         }
         let (mut address, mut connection) = match link {
-            Some(link) => link,
+            Some((address, connection, _)) => (address, connection),
             None => self.connect().await?,
         };
         for redirects in 0.. {
             let error = match connection.query(command).await {
                 Ok(reply) => {
-                    *kept = Some((address, connection));
+                    *kept = Some((address, connection, begun));
                     return Ok(reply);
                 }
                 Err(LinkError::Redis(error)) => error,
@@ -85,10 +89,12 @@ impl Commands {
 
     async fn connect(&self) -> Result<(Address, Connection), LinkError> {
         let server = &self.deployment.server;
-        let address = match server.topology {
-            RedisTopology::Sentinel => Sentinels(&self.deployment).master().await?.address,
+        let in_use = fastrand::choice(&self.deployment.sessions.lock().open).cloned();
+        let address = match in_use {
+            Some(address) => address,
+            None if server.topology == RedisTopology::Sentinel => Sentinels(&self.deployment).master().await?.address,
             // At random, so that a dead seed fails only some attempts.
-            _ => server.addresses[fastrand::usize(..server.addresses.len())].clone(),
+            None => server.addresses[fastrand::usize(..server.addresses.len())].clone(),
         };
         let connection = self.deployment.open(&address).await?;
         Ok((address, connection))

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 pub use commands::CommandError;
 pub use options::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
+use parking_lot::Mutex;
 pub use shared_map::{Position, SharedMap, Update};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -51,6 +52,27 @@ struct Deployment {
     status: Arc<Status>,
     /// Whether its settings have been looked over.
     inspected: AtomicBool,
+    sessions: Mutex<Sessions>,
+}
+
+/// Where the workers are connected, so that `commands` can follow them through a failover.
+#[derive(Default)]
+struct Sessions {
+    open: Vec<Address>,
+    begun: u64,
+}
+
+impl Sessions {
+    fn begin(&mut self, address: &Address) {
+        self.open.push(address.clone());
+        self.begun += 1;
+    }
+
+    fn end(&mut self, address: &Address) {
+        if let Some(index) = self.open.iter().position(|open| open == address) {
+            self.open.swap_remove(index);
+        }
+    }
 }
 
 impl Deployment {
@@ -76,6 +98,7 @@ impl Redis {
                 metrics,
                 status,
                 inspected: AtomicBool::new(false),
+                sessions: Mutex::default(),
             })
         };
         Self { deployments: [options.server].into_iter().chain(options.per_second).map(deployment).collect(), status }

@@ -196,7 +196,10 @@ impl Supervisor {
                 None => std::future::pending().await,
             }
         };
-        session.serve(connection, replaced).await
+        deployment.sessions.lock().begin(address);
+        let outcome = session.serve(connection, replaced).await;
+        deployment.sessions.lock().end(address);
+        outcome
     }
 }
 

@@ -8,7 +8,7 @@ use weir::{RedisTopology, ShardBy};
 
 use super::rig::cluster::Cluster;
 use super::rig::load::{self, DISTINCT, Load, Shape};
-use super::rig::{AMPLE_LIMIT, ample_limits, complaints, tls_config, until_logged, until_serving};
+use super::rig::{AMPLE_LIMIT, ample_limits, block, complaints, tls_config, until_logged, until_serving};
 use crate::support::calls::{each_algorithm, request, summary, user_rule};
 use crate::support::certificates::Authority;
 use crate::support::process::{eventually, free_port};
@@ -201,4 +201,5 @@ async fn the_only_master_and_seed_is_replaced_by_its_replica() {
     cluster.nodes[0].process.kill();
     cluster.nodes[heir].run::<()>("CLUSTER FAILOVER TAKEOVER");
     until_serving(&weir).await;
+    assert_eq!(block(&weir, "a").await.status, 200);
 }

@@ -4,14 +4,16 @@ use weir::{CallError, RedisTopology, StoreError};
 
 use super::rig::cluster::Cluster;
 use super::rig::forwarder::{Forwarder, Mode};
-use super::rig::{SERVERS, documented_acl};
+use super::rig::{SERVERS, ample_limits, block, documented_acl};
 use crate::behaviour::run_all;
 use crate::model::play_timeline;
 use crate::support::calls::{each_algorithm, request, user_rule};
 use crate::support::envoy::Envoy;
-use crate::support::process::free_port;
+use crate::support::http;
+use crate::support::process::{eventually, free_port};
 use crate::support::redis::{Redis, server_at};
 use crate::support::replica::Replica;
+use crate::support::weir::Weir;
 
 #[tokio::test]
 async fn on_each_version_of_redis_and_on_valkey() {
@@ -42,6 +44,17 @@ async fn as_the_documented_acl_user() {
         let server = redis.server().with_auth(&"weir:PASSWORD".into());
         run_all(Some(server.clone())).await;
         play_timeline(server, 3, 1).await;
+
+        let env = [("REDIS_AUTH", "weir:PASSWORD"), ("CACHE_KEY_PREFIX", "weir:")];
+        let [here, there] = [(); 2].map(|()| Weir::serve_on(&redis, &ample_limits(), &env));
+        let client = there.client().await;
+        for user in ["a", "b"] {
+            assert_eq!(block(&here, user).await.status, 200);
+            let is_blocked = async || !client.admits(&format!("user={user}")).await.unwrap();
+            eventually("the exception reaches the other replica", is_blocked).await;
+        }
+        let removal = http::send(here.admin_port, "DELETE", "/api/exceptions?domain=d&descriptor=user%3Da", &[], "");
+        assert_eq!(removal.await.status, 200);
         assert_eq!(redis.run::<Vec<redis::Value>>("ACL LOG"), []);
     }
 }

@@ -8,7 +8,7 @@ use weir::RedisTopology;
 use super::rig::forwarder::{Forwarder, Mode};
 use super::rig::load::{self, DISTINCT, Load};
 use super::rig::sentinels::Sentinels;
-use super::rig::{AMPLE_LIMIT, SERVERS, ample_limits, documented_acl, master, replica_of, tls_config};
+use super::rig::{AMPLE_LIMIT, SERVERS, ample_limits, block, documented_acl, master, replica_of, tls_config};
 use crate::support::calls::user_rule;
 use crate::support::certificates::Authority;
 use crate::support::process::{eventually, free_port};
@@ -81,6 +81,8 @@ async fn over_tls_each_password_reaches_its_own_server_and_a_live_old_master_is_
     eprintln!("planned failover: left the old master after {stayed:.0?}; {account}; {} counts lost", lost.len());
     assert!(stayed < Duration::from_secs(1), "{stayed:?}");
     assert_eq!(account.failed(), 0);
+    assert_eq!(block(&weir, "a").await.status, 200);
+    assert!(new.keys().iter().any(|key| key.contains("{exceptions}")), "exceptions go to the new master too");
     for server in [&old, &new, &sentinels.0[0]] {
         assert_eq!(server.run::<Vec<redis::Value>>("ACL LOG"), []);
     }

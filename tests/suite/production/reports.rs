@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::rig::cluster::Cluster;
 use super::rig::forwarder::{Forwarder, Mode};
-use super::rig::{ample_limits, complaints, until_logged, until_serving};
+use super::rig::{ample_limits, block, complaints, until_logged, until_serving};
 use crate::support::http;
 use crate::support::process::{eventually, free_port};
 use crate::support::redis::Redis;
@@ -90,7 +90,8 @@ async fn a_wrong_setting_gets_a_message_that_names_the_cause_and_not_the_passwor
         until_logged(&weir, cause).await;
         let answer = weir.client().await.admits("user=a").await;
         let mut shown = format!("{answer:?}{}{}", weir.process.log(), weir.get("/metrics").await.body);
-        for page in ["/", "/rlconfig", "/stats"] {
+        shown += &block(&weir, "a").await.body;
+        for page in ["/", "/rlconfig", "/stats", "/api/status"] {
             shown += &http::get(weir.admin_port, page, &[]).await.body;
         }
         assert!(!shown.contains(PASSWORD), "{shown}");

@@ -9,6 +9,7 @@ pub mod sentinels;
 
 use crate::support::calls::{limits, user_rule};
 use crate::support::certificates::Authority;
+use crate::support::http;
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
 use crate::support::weir::Weir;
@@ -62,6 +63,12 @@ pub async fn until_serving(weir: &Weir) {
 
 pub async fn until_logged(weir: &Weir, text: &str) {
     eventually(&format!("the log says {text:?}"), async || weir.process.log().contains(text)).await;
+}
+
+/// Stores an exception that blocks the user, through the admin API.
+pub async fn block(weir: &Weir, user: &str) -> http::Reply {
+    let body = format!(r#"{{"domain": "d", "descriptor": "user={user}", "action": "block"}}"#);
+    http::send(weir.admin_port, "PUT", "/api/exceptions", &[("content-type", b"application/json")], &body).await
 }
 
 /// The log's warnings and errors.
