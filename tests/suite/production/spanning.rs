@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
-use weir::{CallError, StoreError, StoreOptions};
+use weir::{CallError, ShardBy, StoreError, StoreOptions};
 
 use super::rig::AMPLE_LIMIT;
 use super::rig::cluster::Cluster;
@@ -20,6 +20,9 @@ const ALGORITHMS: [&str; 5] =
 
 /// It refuses every call, and lives on the per-second server.
 const GATE: &str = "{key: gate, rate_limit: {unit: second, requests_per_unit: 0}}";
+
+/// It refuses every call too, on the main server.
+const CLOSED: &str = "{key: closed, rate_limit: {unit: hour, requests_per_unit: 0}}";
 
 fn on_two_servers(main: &Redis, per_second: &Redis) -> Replica {
     Replica::with(Some(main.server()), |options| {
@@ -69,6 +72,29 @@ async fn an_undo_leaves_a_counter_as_if_the_refused_call_had_never_come() {
 }
 
 #[tokio::test]
+async fn undos_that_overtake_one_another_all_give_back() {
+    let (main, gate) = (Redis::start(), Redis::start());
+    let weir = on_two_servers(&main, &gate);
+    for algorithm in ALGORITHMS {
+        let rules = format!("{CLOSED}, {}", ten_a_minute(algorithm));
+        weir.rules_with(&rules, |defaults| defaults.shard_by = Some(ShardBy::Descriptor));
+        for pause in [0, 1, 2_000, 10_000] {
+            let user = format!("user={pause}");
+            let (slow, check) = (format!("{user}; gate=a"), format!("{user} +0"));
+            gate.process.signal(Signal::SIGSTOP);
+            tokio::join!(biased; weir.decide(&slow), async {
+                assert_eq!(weir.call(&check).await, "ok 9");
+                weir.advance(pause);
+                assert_eq!(weir.admitted(&format!("{user}; closed=a"), 2).await, 0);
+                assert_eq!(weir.admitted(&user, 1).await, 1);
+                gate.process.signal(Signal::SIGCONT);
+            });
+            assert_eq!(weir.call(&check).await, "ok 9", "{algorithm} after {pause} ms");
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_cost_that_must_be_recorded_is_not_undone() {
     let (main, gate) = (Redis::start(), Redis::start());
     let weir = on_two_servers(&main, &gate);
@@ -97,9 +123,8 @@ async fn nothing_is_undone_if_a_part_fails() {
     let weir = on_two_servers(&main, &gate);
     gate.process.kill();
     for algorithm in ALGORITHMS {
-        let closed = "{key: closed, rate_limit: {unit: hour, requests_per_unit: 0}}";
-        let rules = format!("{closed}, {}", ten_a_minute(algorithm));
-        weir.rules_with(&rules, |defaults| defaults.shard_by = Some(weir::ShardBy::Descriptor));
+        let rules = format!("{CLOSED}, {}", ten_a_minute(algorithm));
+        weir.rules_with(&rules, |defaults| defaults.shard_by = Some(ShardBy::Descriptor));
         let answer = weir.limiter.reserve(&request("user=a; gate=a")).await;
         assert_eq!(answer, Err(CallError::Store(StoreError::Down)));
         assert!(!weir.decide("user=a; gate=a; closed=a").await.admitted);

@@ -93,18 +93,38 @@ do
     return state
   end
 
+  --- The units without a charge, if all that has drained since was that charge's.
+  ---@type fun(state: Bucket, charge: Charge): integer, integer
+  local function without_undrained(state, charge)
+    local drained, more = multiply_divide(charge.limit, take_units(state.stamp, charge.charged_at), charge.window)
+    if drained >= charge.cost then
+      return state.used, state.part
+    end
+    local used, part = state.used - (charge.cost - drained), state.part - more
+    if part < 0 then
+      used, part = used + 1, part + charge.window
+    end
+    if used > 0 then
+      return used, part
+    end
+    return 0, 0
+  end
+
   --- Whatever the bucket holds beyond the later charges has never drained, so that much can go back.
+  --- That is too little when later charges were undone too, and then the time since the charge says more.
   ---@type fun(k: integer, state: Bucket, charge: Charge): Bucket
   function bucket.undo(k, state, charge)
-    local later = wrapping_sub(state.total, charge.charged_total)
-    if state.used > later and math.max(now, state.stamp) < charge.charged_at + charge.window then
-      if state.used - later > charge.cost then
-        state.used = state.used - charge.cost
-      else
-        state.used, state.part = later, 0
-      end
-      dirty[k] = true
+    if state.used == 0 or math.max(now, state.stamp) >= charge.charged_at + charge.window then
+      return state
     end
+    local later = wrapping_sub(state.total, charge.charged_total)
+    local used, part = without_undrained(state, charge)
+    if state.used - later > charge.cost then
+      used, part = state.used - charge.cost, state.part
+    elseif later < used then
+      used, part = later, 0
+    end
+    state.used, state.part, dirty[k] = used, part, true
     return state
   end
 
