@@ -186,8 +186,12 @@ async fn racing_calls_that_span_tags_never_admit_too_many() {
         assert!(admitted.values().all(|&count| count <= 20), "{user}: {admitted:?}");
         assert!(totals.values().all(|total| (40..=100).contains(total)), "{all}: {totals:?}");
 
-        let left = (100 - totals[&(replicas[0].now() / 3_600_000)]) as u64;
-        let remaining = async || replicas[0].decide("all=a +0").await.statuses[0].limit.as_ref().unwrap().remaining;
-        eventually("only admitted calls are counted", async || remaining().await == left).await;
+        // These follow each replica's undos. The cost of 2 keeps them from being answered as part of a flood.
+        join_all(replicas.iter().map(|replica| replica.decide("all=a +0; user=flush +2"))).await;
+        let witness = Replica::new(Some(cluster.server()));
+        witness.rules(&rules(user, &all));
+        witness.advance((replicas[0].now() - witness.now()) as i64);
+        let remaining = witness.decide("all=a +0").await.statuses[0].limit.as_ref().unwrap().remaining;
+        assert_eq!(100 - remaining as usize, totals[&(replicas[0].now() / 3_600_000)], "{all}: {admitted:?}");
     }
 }
