@@ -3,8 +3,8 @@
 use std::fmt;
 
 use clap::ValueEnum;
-use serde_json::json;
-use tracing::field::Field;
+use serde_json::{Value, json};
+use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber};
 use tracing_subscriber::filter::{DynFilterFn, Targets};
@@ -69,10 +69,23 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
     fn format_event(&self, _: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
         let level = *event.metadata().level();
         let level = if level == Level::WARN { "warning".to_owned() } else { level.as_str().to_lowercase() };
-        let mut line = json!({"@timestamp": jiff::Timestamp::now().to_string(), "level": level});
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            line[if field.name() == "message" { "@message" } else { field.name() }] = format!("{value:?}").into();
-        });
-        writeln!(writer, "{line}")
+        // The trace exporter's events have a name and no message.
+        let mut line = Fields(
+            json!({"@timestamp": jiff::Timestamp::now().to_string(), "level": level, "@message": event.metadata().name()}),
+        );
+        event.record(&mut line);
+        writeln!(writer, "{}", line.0)
+    }
+}
+
+struct Fields(Value);
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, text: &str) {
+        self.0[if field.name() == "message" { "@message" } else { field.name() }] = text.into();
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record_str(field, &format!("{value:?}"));
     }
 }

@@ -6,6 +6,7 @@ mod instruments;
 pub mod logs;
 mod metrics;
 pub mod native;
+mod otlp;
 mod series;
 mod throttle;
 pub mod traces;

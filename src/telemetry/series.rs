@@ -67,6 +67,8 @@ pub struct Series {
     pub dotted: Box<[u8]>,
     /// Whether the sinks get its hits under names made from request values instead.
     pub names_values: bool,
+    /// Whether a caller chose part of `dotted`.
+    pub from_request: bool,
     /// By `Ruling`.
     pub rulings: [Counter; 6],
     /// By `Hit`.
@@ -193,9 +195,38 @@ impl ValueSeries {
             None if known.len() >= self.cap || dotted.len() > LONGEST_VALUE_NAME => add(overflow),
             None => {
                 drop(known);
-                let new = || Arc::new(Series { dotted: dotted.into(), ..Series::default() });
-                add(self.series.write().entry(dotted.into()).or_insert_with(new));
+                let mut known = self.series.write();
+                // Another worker may have taken the last place in between.
+                if known.len() >= self.cap && !known.contains_key(dotted) {
+                    return add(overflow);
+                }
+                let new = || Arc::new(Series { dotted: dotted.into(), from_request: true, ..Series::default() });
+                add(known.entry(dotted.into()).or_insert_with(new));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn workers_that_race_for_the_last_place_keep_to_the_cap() {
+        let registries: Vec<_> = (0..2_000).map(|_| Registry::new(1)).collect();
+        let start = Barrier::new(4);
+        let race = |name: u8| {
+            for Registry { by_value, unknown_domains, .. } in &registries {
+                start.wait();
+                by_value.as_ref().unwrap().add(&[name], &unknown_domains.overflow, |series| series.hits[0].inc());
+            }
+        };
+        thread::scope(|scope| (0..4).for_each(|name| drop(scope.spawn(move || race(name)))));
+        for Registry { by_value, unknown_domains, .. } in &registries {
+            assert_eq!((by_value.as_ref().unwrap().count(), unknown_domains.overflow.hits[0].get()), (1, 3));
         }
     }
 }

@@ -51,3 +51,16 @@ impl Sampler {
         self.picked.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next).is_ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sampler_picks_twenty_a_second_however_the_clock_moves() {
+        let sampler = Sampler::new();
+        let picked =
+            [60_000, 60_999, 61_000, 60_999, 90_000, 5_000].map(|now| (0..50).filter(|_| sampler.picks(now)).count());
+        assert_eq!(picked, [20, 0, 20, 0, 20, 20]);
+    }
+}

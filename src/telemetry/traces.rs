@@ -10,13 +10,12 @@ use opentelemetry::trace::{
     TracerProvider,
 };
 use opentelemetry::{Context, KeyValue};
-use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithTonicConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
-use tonic::transport::ClientTlsConfig;
 
 use super::logs::excerpt;
+use super::otlp;
 use crate::limiter::{CallError, Decision, Request};
 
 const SPAN_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -46,11 +45,8 @@ impl Tracer {
     /// The endpoint comes from the standard `OTEL_EXPORTER_OTLP_*` variables. gRPC needs the current runtime to keep running.
     pub fn start(options: TraceOptions) -> Result<Self, Box<dyn Error>> {
         let exporter = match options.protocol {
-            TraceProtocol::Grpc => SpanExporter::builder()
-                .with_tonic()
-                .with_tls_config(ClientTlsConfig::new().with_enabled_roots())
-                .build()?,
-            TraceProtocol::Http => SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary).build()?,
+            TraceProtocol::Grpc => otlp::over_grpc()?,
+            TraceProtocol::Http => otlp::over_http()?,
         };
         let instance = options.instance.unwrap_or_else(|| format!("{:032x}", fastrand::u128(..)));
         let resource = Resource::builder()
@@ -112,7 +108,10 @@ fn b3_parent(headers: &HeaderMap) -> Option<SpanContext> {
     let headers = Headers(headers);
     let (trace, span, sampled) = match headers.get("b3").map(|single| single.split('-')) {
         Some(mut fields) => (fields.next()?, fields.next()?, fields.next()),
-        None => (headers.get("x-b3-traceid")?, headers.get("x-b3-spanid")?, headers.get("x-b3-sampled")),
+        None => {
+            let sampled = headers.get("x-b3-flags").filter(|debug| *debug == "1").or(headers.get("x-b3-sampled"));
+            (headers.get("x-b3-traceid")?, headers.get("x-b3-spanid")?, sampled)
+        }
     };
     let flags = TraceFlags::default().with_sampled(matches!(sampled, Some("1" | "d" | "true")));
     Some(SpanContext::new(TraceId::from_hex(trace).ok()?, SpanId::from_hex(span).ok()?, flags, true, TraceState::NONE))

@@ -101,6 +101,7 @@ impl Statistics {
             } else {
                 Dialect::Statsd
             },
+            datadog_tags: datadog_tags(),
         }))
     }
 
@@ -133,6 +134,18 @@ impl Statistics {
                 .map_err(|cause| format!("{}: {cause}", path.display()).into()),
         }
     }
+}
+
+/// Datadog's clients add these by themselves, and its dashboards filter by them.
+fn datadog_tags() -> Vec<(String, String)> {
+    let sources = [
+        ("DD_ENTITY_ID", "dd.internal.entity_id"),
+        ("DD_ENV", "env"),
+        ("DD_SERVICE", "service"),
+        ("DD_VERSION", "version"),
+    ];
+    let tags = sources.into_iter().filter_map(|(variable, tag)| Some((tag.to_owned(), env::var(variable).ok()?)));
+    tags.filter(|(_, value)| !value.is_empty()).collect()
 }
 
 fn mogrifier(name: &str) -> Result<Mogrifier, Failure> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
+use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use crate::telemetry::exposition::{Page, Sample};
 use crate::telemetry::instruments::Distribution;
 
 const HELP: &str = "A statistic of envoyproxy/ratelimit.";
-const QUANTILES: [f64; 3] = [0.5, 0.9, 0.99];
+const QUANTILES: &[Quantile] = &[Quantile { quantile: 0.5 }, Quantile { quantile: 0.9 }, Quantile { quantile: 0.99 }];
 
 #[derive(Deserialize)]
 struct File {
@@ -36,11 +37,23 @@ struct Entry {
     observer_type: Option<ObserverType>,
     buckets: Option<Vec<f64>>,
     histogram_options: Option<HistogramOptions>,
+    quantiles: Option<Vec<Quantile>>,
+    summary_options: Option<SummaryOptions>,
 }
 
 #[derive(Clone, Deserialize)]
 struct HistogramOptions {
     buckets: Option<Vec<f64>>,
+}
+
+#[derive(Clone, Deserialize)]
+struct SummaryOptions {
+    quantiles: Option<Vec<Quantile>>,
+}
+
+#[derive(Clone, Deserialize)]
+struct Quantile {
+    quantile: f64,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -84,6 +97,11 @@ impl Mapper {
         let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins, coerce_quoted_scalars: true };
         let File { defaults, mappings } = serde_saphyr::from_str_with_options(yaml, options)?;
         let (defaults, mut entries) = (defaults.unwrap_or_default(), mappings.unwrap_or_default());
+        let rising = |bounds: &[f64]| bounds.is_sorted_by(|lower, higher| lower < higher);
+        if let Some(bounds) = entries.iter().chain([&defaults]).filter_map(Entry::bounds).find(|bounds| !rising(bounds))
+        {
+            return Err(format!("the buckets {bounds:?} are not in rising order").into());
+        }
         let is_regex = |entry: &Entry| entry.match_type.or(defaults.match_type) == Some(MatchType::Regex);
         entries.sort_by_key(is_regex);
         let mut mappings = Vec::new();
@@ -119,10 +137,9 @@ impl Mapper {
                 let bounds = entry.bounds().or(self.defaults.bounds()).unwrap_or(prometheus::DEFAULT_BUCKETS);
                 return Sample::Histogram(seconds.rebucket(scale, bounds));
             }
-            Sample::Summary(
-                QUANTILES.map(|share| (share, seconds.quantile(share) * scale)).into(),
-                seconds.rebucket(scale, &[]),
-            )
+            let shares = entry.quantiles().or(self.defaults.quantiles()).unwrap_or(QUANTILES);
+            let values = shares.iter().map(|&Quantile { quantile }| (quantile, seconds.quantile(quantile) * scale));
+            Sample::Summary(values.collect(), seconds.rebucket(scale, &[]))
         });
     }
 
@@ -135,7 +152,11 @@ impl Mapper {
             Some((groups, entry)) => {
                 let labels: Vec<_> =
                     entry.labels.iter().flatten().map(|(label, value)| (label, expand(&groups, value))).collect();
-                let labels = labels.iter().map(|(label, value)| (label.as_str(), value.as_str()));
+                // To Prometheus an empty label is an absent one, and it rejects a series that comes twice.
+                let labels = labels
+                    .iter()
+                    .filter(|(_, value)| !value.is_empty())
+                    .map(|(label, value)| (label.as_str(), value.as_str()));
                 page.add(
                     &escape(&expand(&groups, &entry.name)),
                     entry.help.as_deref().unwrap_or(HELP),
@@ -149,12 +170,19 @@ impl Mapper {
 
 impl Entry {
     fn bounds(&self) -> Option<&[f64]> {
-        self.histogram_options.as_ref().and_then(|options| options.buckets.as_deref()).or(self.buckets.as_deref())
+        let bounds = self.histogram_options.as_ref().and_then(|options| options.buckets.as_deref());
+        bounds.or(self.buckets.as_deref()).filter(|bounds| !bounds.is_empty())
+    }
+
+    fn quantiles(&self) -> Option<&[Quantile]> {
+        let quantiles = self.summary_options.as_ref().and_then(|options| options.quantiles.as_deref());
+        quantiles.or(self.quantiles.as_deref()).filter(|quantiles| !quantiles.is_empty())
     }
 }
 
-/// A valid name for a metric or a label. Like statsd_exporter, it takes `--` for one dash.
+/// A valid name for a metric or a label. Like statsd_exporter, it takes a run of dashes for one.
 fn escape(name: &str) -> String {
-    let safe = name.replace("--", "-").replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+    static UNSAFE: LazyLock<Regex> = LazyLock::new(|| Regex::new("-+|[^a-zA-Z0-9_]").expect("a valid pattern"));
+    let safe = UNSAFE.replace_all(name, "_").into_owned();
     if safe.starts_with(|letter: char| letter.is_ascii_digit()) { format!("_{safe}") } else { safe }
 }

@@ -4,7 +4,6 @@ mod mapper;
 mod mogrifier;
 mod statsd;
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
@@ -87,17 +86,19 @@ impl Statistics {
 
 /// Each of these counts that is not zero, with its full name.
 fn named_hits(series: &Series, counts: [u64; 7]) -> impl Iterator<Item = (String, u64)> + use<> {
-    let path = if counts == [0; 7] { String::new() } else { sanitize(&series.dotted) };
+    let path = if counts == [0; 7] { String::new() } else { prefix(series) };
     let counted = Hit::NAMES.into_iter().zip(counts).filter(|(_, count)| *count > 0);
-    counted.map(move |(hit, count)| (format!("ratelimit.service.rate_limit.{path}.{hit}"), count))
+    counted.map(move |(hit, count)| (format!("{path}.{hit}"), count))
 }
 
-/// Beyond envoyproxy/ratelimit's rules, nothing in a value may end a line or start a tag.
-fn sanitize(dotted: &[u8]) -> String {
+/// What the names of a series start with. Beyond envoyproxy/ratelimit's rules, no value may end a line or start a tag.
+fn prefix(series: &Series) -> String {
     static IPV4: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[0-9]{1,3}(\.[0-9]{1,3}){3}").expect("a valid pattern"));
-    let text =
-        String::from_utf8_lossy(dotted).replace(|letter: char| letter.is_control() || ":|".contains(letter), "_");
-    let text: Cow<'_, str> = IPV4.replace_all(&text, |address: &Captures<'_>| address[0].replace('.', "_"));
-    text.replace(".__", "___")
+    static TAG_START: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(^|\.)__+").expect("a valid pattern"));
+    let text = String::from_utf8_lossy(&series.dotted)
+        .replace(|letter: char| letter.is_control() || ":|".contains(letter), "_");
+    let text = IPV4.replace_all(&text, |address: &Captures<'_>| address[0].replace('.', "_"));
+    let text = if series.from_request { TAG_START.replace_all(&text, "${1}_") } else { text };
+    format!("ratelimit.service.rate_limit.{text}")
 }

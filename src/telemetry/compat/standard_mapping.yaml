@@ -5,7 +5,7 @@ mappings:
   - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)\.(total_hits|within_limit|near_limit|over_limit|shadow_mode|total_negative_hits)$'
     name: ratelimit_service_rate_limit_$3
     labels: {domain: $1, key1: $2}
-  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)\.([^.]*)(?:\..*)?\.(total_hits|within_limit|near_limit|over_limit|shadow_mode|total_negative_hits)'
+  - match: '^ratelimit\.service\.rate_limit\.([^.]*)\.([^.]*)\.([^.]*)(?:\..*)?\.(total_hits|within_limit|near_limit|over_limit|shadow_mode|total_negative_hits)(?:\.__.*)?$'
     name: ratelimit_service_rate_limit_$4
     labels: {domain: $1, key1: $2, key2: $3}
   - match: '^ratelimit\.service\.call\.should_rate_limit\.(\w+)$'

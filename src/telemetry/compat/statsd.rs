@@ -18,12 +18,18 @@ const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
 const DATAGRAM_BYTES: usize = 1_432;
 /// The pause after this many datagrams lets the agent's socket buffer drain.
 const DATAGRAMS_PER_BURST: usize = 32;
+/// About how many response times a flush sends at most.
+const TIMINGS_PER_FLUSH: u64 = 1_000;
+/// Each starts tags within a name, for statsd_exporter, Telegraf or Graphite.
+const TAG_MARKS: [char; 5] = [',', '#', '[', ']', ';'];
 
 pub struct StatsdOptions {
     pub host: String,
     pub port: u16,
     pub interval: Duration,
     pub dialect: Dialect,
+    /// Tags that only DogStatsD gets.
+    pub datadog_tags: Vec<(String, String)>,
 }
 
 pub enum Dialect {
@@ -134,10 +140,12 @@ impl Sender {
         for series in self.statistics.limiter.metrics().series.for_sinks() {
             self.sent.series.entry(Arc::as_ptr(&series).addr()).or_insert((series, [0; 7]));
         }
+        let is_plain = matches!(self.options.dialect, Dialect::Statsd);
         self.sent.series.retain(|_, (series, sent)| {
             let in_use = Arc::strong_count(series) > 1;
-            changes
-                .extend(named_hits(series, std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get()))));
+            let hits = named_hits(series, std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get())));
+            let marks: &[char] = if is_plain && series.from_request { &TAG_MARKS } else { &[] };
+            changes.extend(hits.map(|(name, count)| (name.replace(marks, "_"), count)));
             in_use
         });
         let service = self.statistics.service_counters().into_iter().zip(&mut self.sent.service);
@@ -147,20 +155,17 @@ impl Sender {
             .filter(|(_, count)| *count > 0)
             .map(|(name, count)| self.line(name, &format!("{count}|c")))
             .collect();
-
-        // One sample stands for all the calls in a bucket, by way of its sampling rate.
-        let buckets: Vec<_> = self.statistics.response_times().midpoints().collect();
-        self.sent.response_times.resize(buckets.len(), 0);
-        for (index, (seconds, total)) in buckets.into_iter().enumerate() {
-            let count = advance(&mut self.sent.response_times[index], total);
-            if count > 0 {
-                // A hair low, because some servers truncate the inverse.
-                lines.push(
-                    self.line(RESPONSE_TIME, &format!("{:.3}|ms|@{}", seconds * 1e3, 1.0 / (count as f64 + 1e-6))),
-                );
-            }
-        }
+        lines.extend(self.take_timings().iter().map(|timing| self.line(RESPONSE_TIME, timing)));
         lines
+    }
+
+    fn take_timings(&mut self) -> Vec<String> {
+        let mut buckets: Vec<_> = self.statistics.response_times().midpoints().collect();
+        self.sent.response_times.resize(buckets.len(), 0);
+        for ((_, count), sent) in buckets.iter_mut().zip(&mut self.sent.response_times) {
+            *count = advance(sent, *count);
+        }
+        timings(&buckets)
     }
 
     fn line(&self, name: &str, value: &str) -> String {
@@ -170,10 +175,24 @@ impl Sender {
         let (name, own_tags) =
             mogrifiers.iter().find_map(|mogrifier| mogrifier.apply(name)).unwrap_or((name.to_owned(), Vec::new()));
         let tag = |(tag, value): (&String, &String)| format!("{tag}:{}", value.replace([',', '|'], "_"));
-        let tags: Vec<_> =
-            self.statistics.tags.iter().chain(own_tags.iter().map(|(tag, value)| (*tag, value))).map(tag).collect();
+        let common = self.options.datadog_tags.iter().map(|(tag, value)| (tag, value)).chain(&self.statistics.tags);
+        let tags: Vec<_> = common.chain(own_tags.iter().map(|(tag, value)| (*tag, value))).map(tag).collect();
         if tags.is_empty() { format!("{name}:{value}\n") } else { format!("{name}:{value}|#{}\n", tags.join(",")) }
     }
+}
+
+/// Samples for so many calls of each duration in seconds. A sampling rate lets one stand for several calls.
+/// They weigh about the same, because some servers take percentiles without regard to the rate.
+fn timings(buckets: &[(f64, u64)]) -> Vec<String> {
+    let weight = buckets.iter().map(|(_, count)| count).sum::<u64>().div_ceil(TIMINGS_PER_FLUSH).max(1);
+    let samples = |&(seconds, count): &(f64, u64)| {
+        (0..count.div_ceil(weight)).map(move |index| match weight.min(count - index * weight) {
+            1 => format!("{:.3}|ms", seconds * 1e3),
+            // A hair low, because some servers truncate the inverse.
+            calls => format!("{:.3}|ms|@{}", seconds * 1e3, 1.0 / (calls as f64 + 1e-6)),
+        })
+    };
+    buckets.iter().flat_map(samples).collect()
 }
 
 /// Moves `sent` up to `total`, and returns the difference.
@@ -186,4 +205,21 @@ fn is_open(stream: &TcpStream) -> bool {
     let peeked = stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0]));
     stream.set_nonblocking(false).is_ok()
         && peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn timings_keep_both_the_count_and_the_shares_of_a_busy_interval() {
+        let timings = timings(&[(0.001, 990_001), (0.1, 9_999)]);
+        let calls =
+            |timing: &String| timing.split_once('@').map_or(1, |(_, rate)| (1.0 / rate.parse::<f64>().unwrap()) as u64);
+        assert_eq!(timings.iter().map(calls).sum::<u64>(), 1_000_000);
+        assert_eq!(
+            (timings.len(), timings.iter().filter(|timing| timing.starts_with("100.000|ms")).count()),
+            (1_001, 10)
+        );
+    }
 }
