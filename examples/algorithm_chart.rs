@@ -36,7 +36,7 @@ async fn departures(algorithm: &str) -> Result<Vec<u64>, Box<dyn Error>> {
     let limit = format!("requests_per_unit: 10, unit: second, unit_multiplier: 10, algorithm: {algorithm}");
     limiter.set_rules(Rules::from_yaml(&format!(
         "{{domain: chart, descriptors: [{{key: user, rate_limit: {{{limit}}}}}]}}"
-    ))?);
+    ))?)?;
 
     let mut departures = Vec::new();
     for arrival in arrivals() {

@@ -21,7 +21,8 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
     "grpcurl": (["grpcurl=1"], {"grpcurl": "grpcurl"}),
     "helm": (["kubernetes-helm=4"], {"helm": "helm"}),
     "compose": (["docker-compose"], {"docker-compose": "docker-compose"}),
-    "php": (["php=8"], {"php": "php"}),
+    "go": (["go-nocgo"], {"go": "go", "gofmt": "gofmt"}),
+    "node": (["nodejs=22"], {"node": "node", "npm": "npm"}),
     "linters": (
         ["shellcheck=0.11", "selene=0.29", "lua-language-server=3.17"],
         {name: name for name in ("shellcheck", "selene", "lua-language-server")},
@@ -29,7 +30,7 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
 }
 
 # Programs that conda-forge lacks, and their Debian packages.
-DEBIAN_PROGRAMS = {"chromedriver": "chromium-driver", "memcached": "memcached", "promtool": "prometheus"}
+DEBIAN_PROGRAMS = {"chromedriver": "chromium-driver", "memcached": "memcached", "promtool": "prometheus", "php": "php-cli", "phpcs": "php-codesniffer"}
 
 
 def install_debian_programs() -> None:
@@ -51,7 +52,7 @@ def link(name: str, program: Path) -> None:
 
 
 async def install_environment(name: str, packages: list[str], programs: dict[str, str]) -> None:
-    if all((TOOLS / "bin" / linked).exists() for linked in programs):
+    if all(which(linked) or (TOOLS / "bin" / linked).exists() for linked in programs):
         return
     print(f"installing {', '.join(packages)}", flush=True)
     records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())

@@ -1,7 +1,11 @@
 //! Weir decides and charges all the rate limits of a request in one atomic step.
 //!
-//! The `weir` binary serves Envoy's `RateLimitService`. This library is the same
-//! [`Limiter`] without the network:
+//! The `weir` binary serves Envoy's `RateLimitService`. This library is the same limiter without the network.
+//!
+//! - To limit a function, use a [`Guard`].
+//! - To decide several limits at once, by the rules of a limits file, use a [`Limiter`].
+//!
+//! Both count in this process, unless their [`Options`] name a store. Both need a Tokio runtime.
 //!
 //! ```
 //! use weir::{Descriptor, Limiter, Options, Request, Rules};
@@ -11,7 +15,7 @@
 //! let limiter = Limiter::new(Options::default());
 //! limiter.set_rules(Rules::from_yaml(
 //!     "{domain: shop, descriptors: [{key: user, rate_limit: {requests_per_unit: 1, unit: year}}]}",
-//! )?);
+//! )?)?;
 //!
 //! let request = Request::new("shop", [Descriptor::new([("user", "ann")])]);
 //! assert!(limiter.check(&request).await?.admitted);
@@ -20,6 +24,8 @@
 //! # }
 //! ```
 
+#![warn(missing_docs)]
+
 mod admin;
 mod algorithm;
 #[doc(hidden)]
@@ -27,6 +33,7 @@ pub mod cli;
 mod clock;
 mod config;
 mod exceptions;
+mod guard;
 mod limiter;
 mod net;
 mod proto;
@@ -39,10 +46,13 @@ mod tls;
 pub use algorithm::Unit;
 pub use clock::Clock;
 pub use config::{ConfigError, Defaults};
+pub use guard::{Guard, Rate, Refusal};
 pub use limiter::{
     CallError, Decision, Descriptor, Entry, LimitStatus, Limiter, Options, Override, Request, Status, StoreOptions,
+    TallyStatus,
 };
 pub use rules::{Algorithm, Charging, OnStoreFailure, Rules, ShardBy};
 pub use store::StoreError;
+pub use store::memcached::MemcachedOptions;
 pub use store::redis::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
 pub use tls::ClientTls;

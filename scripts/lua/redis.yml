@@ -20,3 +20,7 @@ globals:
   log_remove: { any: true }
   log_remove_through: { any: true }
   log_remove_between: { any: true }
+  total_get: { any: true }
+  total_set: { any: true }
+  total_count: { any: true }
+  mark_changed: { any: true }

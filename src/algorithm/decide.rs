@@ -41,7 +41,7 @@ pub fn decide<'a>(
             Operation::Refund => counter.refund(&charge.terms, now, charge.cost),
             _ => counter.charge(&charge.terms, now, charge.cost),
         }
-        Reading { room, applied, now, state: counter.snapshot(charge, now) }
+        Reading { room, applied, now, state: counter.snapshot(charge, now), tally: None }
     };
     charges.zip(rooms).map(apply).collect()
 }

@@ -16,7 +16,7 @@ pub use bucket::{Bucket, BucketTerms};
 pub use charge::{Charge, Operation, Role, Terms, admits};
 pub use counter::Counter;
 pub use decide::decide;
-pub use reading::{Reading, Snapshot};
+pub use reading::{Reading, Snapshot, Tallied};
 pub use sliding_log::{LogSummary, MAX_LOG_LIMIT};
 pub use sliding_window::SlidingWindow;
 pub use window::{Unit, Window};

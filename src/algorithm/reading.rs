@@ -26,6 +26,16 @@ pub struct Reading {
     pub now: Millis,
     /// The state after this charge.
     pub state: Snapshot,
+    pub tally: Option<Tallied>,
+}
+
+/// What became of the tally that rides on a charge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tallied {
+    pub moved: bool,
+    /// Whether the total is the one that all further values share.
+    pub overflowed: bool,
+    pub total: u64,
 }
 
 impl Reading {

@@ -9,7 +9,7 @@ use tracing::warn;
 
 use super::Failure;
 use super::settings::{ConfigSource, Persona, Settings, warn_of_unused_variables};
-use crate::config::{LiveConfig, Watcher, xds};
+use crate::config::{Defaults, LiveConfig, Watcher, xds};
 use crate::limiter::Limiter;
 use crate::server;
 use crate::telemetry::compat::{Statistics, StatsdExporter};
@@ -26,7 +26,10 @@ pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> 
 
     let limiter = Limiter::new(settings.limiter(persona)?);
     let options = settings.server(persona)?;
-    let live = Arc::new(LiveConfig::new(limiter.fork(), settings.rules.defaults()));
+    let live = Arc::new(LiveConfig::new(
+        limiter.fork(),
+        Defaults { store: Some(limiter.store_kind()), ..settings.rules.defaults() },
+    ));
     let mut hangups = signal(SignalKind::hangup())?;
     let reread = follow_config(&settings, persona, &live)?;
     runtime.spawn(async move {

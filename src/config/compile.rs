@@ -6,25 +6,27 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 use serde_saphyr::{Location, Spanned};
 
-use super::fault::{ConfigError, Report};
+use super::fault::{ConfigError, Fault, Report};
 use super::limit::{Limits, check_limits};
 use super::mapping::{Mapping, TextOr};
 use super::scalar::{parse_choice, parse_count, read};
-use super::schema::{Descriptor, Document, GroupByPrefix, ShardByKey, Text};
+use super::schema::{self, Descriptor, Document, GroupByPrefix, ShardByKey, Text};
+use super::tally::check_tally;
 use super::yaml::Source;
 use super::{Defaults, Loaded};
-use crate::rules::{Domain, Level, Rule, Rules, Selector, ShardBy, Subnets, parse_range};
+use crate::rules::{Domain, Level, Method, Rule, Rules, Selector, ShardBy, Subnets, Tally, parse_range};
+use crate::store::StoreKind;
 
 pub fn compile<'a>(sources: impl IntoIterator<Item = &'a Source>, defaults: &Defaults) -> Result<Loaded, ConfigError> {
     let report = Report { source: "".into(), errors: Vec::new(), warnings: Vec::new() };
-    let mut compiler = Compiler { defaults, report };
+    let mut compiler = Compiler { defaults, report, path: Vec::new(), tallies: HashMap::new(), unfit: Vec::new() };
     let mut domains = HashMap::new();
     for source in sources {
         compiler.report.source = source.name.clone();
         compiler.report.warnings.extend_from_slice(&source.warnings);
         source.documents.iter().for_each(|document| compiler.add_document(document, &mut domains));
     }
-    let Report { errors, warnings, .. } = compiler.report;
+    let Compiler { report: Report { errors, warnings, .. }, unfit, .. } = compiler;
     if !errors.is_empty() {
         return Err(ConfigError { faults: errors });
     }
@@ -34,7 +36,7 @@ pub fn compile<'a>(sources: impl IntoIterator<Item = &'a Source>, defaults: &Def
         (name.as_bytes().into(), domain)
     };
     Ok(Loaded {
-        rules: Rules { domains: domains.into_iter().map(finish).collect(), defaults: defaults.clone() },
+        rules: Rules { domains: domains.into_iter().map(finish).collect(), defaults: defaults.clone(), unfit },
         warnings,
     })
 }
@@ -45,10 +47,15 @@ type Domains<'a> = HashMap<&'a str, (Arc<str>, Domain)>;
 struct Compiler<'a> {
     defaults: &'a Defaults,
     report: Report,
+    /// The keys of the rule being checked and of those above it.
+    path: Vec<&'a str>,
+    /// Those of the domain being checked.
+    tallies: HashMap<Arc<str>, Arc<Tally>>,
+    unfit: Vec<(StoreKind, Fault)>,
 }
 
-impl Compiler<'_> {
-    fn add_document<'a>(&mut self, mapping: &'a Mapping<Document>, domains: &mut Domains<'a>) {
+impl<'a> Compiler<'a> {
+    fn add_document(&mut self, mapping: &'a Mapping<Document>, domains: &mut Domains<'a>) {
         let document = mapping.open(&mut self.report);
         let (name, at) = document.domain.as_ref().map_or(("", mapping.location), |name| (&name.value, name.defined));
         // A document that cannot join the others is still checked for further faults.
@@ -76,7 +83,9 @@ impl Compiler<'_> {
             self.report
                 .error(written.defined, format!("another part of the domain {name:?} has a different `shard_by`"));
         }
+        self.tallies = std::mem::take(&mut domain.tallies);
         self.add_rules(&document.descriptors, &mut domain.rules);
+        domain.tallies = std::mem::take(&mut self.tallies);
     }
 
     fn shard_by(&mut self, written: &Spanned<TextOr<ShardByKey>>) -> Option<ShardBy> {
@@ -90,7 +99,7 @@ impl Compiler<'_> {
         parsed.map_err(|cause| self.report.error(written.defined, format!("`shard_by`: {cause}"))).ok()
     }
 
-    fn add_rules(&mut self, descriptors: &Option<Vec<Mapping<Descriptor>>>, level: &mut Level) {
+    fn add_rules(&mut self, descriptors: &'a Option<Vec<Mapping<Descriptor>>>, level: &mut Level) {
         for mapping in descriptors.as_deref().unwrap_or_default() {
             let (descriptor, at) = (mapping.open(&mut self.report), mapping.location);
             let rule = self.rule(descriptor, at);
@@ -136,12 +145,24 @@ impl Compiler<'_> {
         Selector::Ranges(written.into_iter().filter_map(parse).collect())
     }
 
-    fn rule(&mut self, descriptor: &Descriptor, at: Location) -> Rule {
+    fn rule(&mut self, descriptor: &'a Descriptor, at: Location) -> Rule {
+        self.path.push(descriptor.key.as_deref().unwrap_or_default());
+        let errors_before = self.report.errors.len();
         let selector = self.selector(descriptor);
         let Limits { limits, unlimited, replaces } = check_limits(descriptor, self.defaults, &mut self.report);
         let on_store_failure =
             read(&descriptor.on_store_failure, &mut self.report, |text| parse_choice("on_store_failure", text));
+        if limits.iter().any(|limit| limit.method != Method::FixedWindow) {
+            self.note_unfit(
+                StoreKind::Memcached,
+                at,
+                "Memcached can keep only a `fixed_window`; the other algorithms need Redis",
+            );
+        }
+        let has_limit = !limits.is_empty() || self.report.errors.len() > errors_before;
+        let tally = descriptor.tally.as_deref().and_then(|written| self.tally(written, has_limit));
         let mut rule = Rule {
+            tally,
             key: descriptor.key.as_deref().unwrap_or_default().into(),
             selector,
             source: self.report.source.clone(),
@@ -163,7 +184,30 @@ impl Compiler<'_> {
         };
         self.add_rules(&descriptor.descriptors, &mut rule.children);
         rule.children.finish();
+        self.path.pop();
         rule
+    }
+
+    fn tally(&mut self, written: &Mapping<schema::Tally>, has_limit: bool) -> Option<Arc<Tally>> {
+        if !has_limit {
+            self.report.error(
+                written.location,
+                "a tally moves when its rule is charged, so the rule needs a limit, however large",
+            );
+        }
+        for store in [StoreKind::Embedded, StoreKind::Memcached] {
+            self.note_unfit(store, written.location, "tallies need Redis");
+        }
+        check_tally(written, &self.path, &mut self.tallies, &mut self.report)
+    }
+
+    /// If the store is not known yet, the fault is kept for when the rules meet one.
+    fn note_unfit(&mut self, store: StoreKind, at: Location, cause: &str) {
+        match self.defaults.store {
+            Some(own) if own == store => self.report.error(at, cause),
+            Some(_) => {}
+            None => self.unfit.push((store, Fault::new(&self.report.source, at, cause))),
+        }
     }
 
     fn share_threshold(&mut self, descriptor: &Descriptor) -> bool {

@@ -13,6 +13,7 @@ mod live;
 mod mapping;
 mod scalar;
 mod schema;
+mod tally;
 mod watch;
 pub mod xds;
 mod yaml;
@@ -31,6 +32,7 @@ pub use yaml::parse;
 use crate::algorithm::{MAX_UNITS, MAX_WINDOW, Unit, Window};
 use crate::limiter::Override;
 use crate::rules::{Algorithm, Charging, Limit, Method, OnStoreFailure, Rules, ShardBy};
+use crate::store::StoreKind;
 
 /// What applies where a limits file says nothing.
 #[derive(Clone, Debug)]
@@ -52,6 +54,8 @@ pub struct Defaults {
     pub on_store_failure: OnStoreFailure,
     /// Whether several documents may add rules to one domain.
     pub merge_domains: bool,
+    /// The store that the rules are for, if that is known when they are loaded.
+    pub(crate) store: Option<StoreKind>,
 }
 
 impl Default for Defaults {
@@ -65,6 +69,7 @@ impl Default for Defaults {
             shard_by: None,
             on_store_failure: OnStoreFailure::default(),
             merge_domains: false,
+            store: None,
         }
     }
 }
@@ -94,6 +99,14 @@ impl Defaults {
 pub struct Loaded {
     pub rules: Rules,
     pub warnings: Vec<Fault>,
+}
+
+impl ConfigError {
+    /// For rules that no user wrote as a file.
+    pub(crate) fn attributed_to(mut self, name: &str) -> Self {
+        self.faults.iter_mut().for_each(|fault| (fault.source, fault.position) = (name.into(), None));
+        self
+    }
 }
 
 impl Rules {

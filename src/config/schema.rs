@@ -90,13 +90,11 @@ pub struct Descriptor {
     /// Returned as dynamic metadata when the rule passes.
     pub metadata: Option<Metadata>,
     /// Keeps a running total of the calls that fit this rule's limits.
-    #[allow(dead_code)]
     pub tally: Option<Box<Mapping<Tally>>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[schemars(deny_unknown_fields)]
-#[allow(dead_code)]
 pub struct Tally {
     /// The name that the totals are read under.
     #[schemars(with = "Name")]

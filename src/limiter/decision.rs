@@ -34,6 +34,8 @@ pub struct Status {
     pub unlimited: bool,
     /// The refusing limit with the longest wait, else the one with least remaining.
     pub limit: Option<LimitStatus>,
+    /// The total of its rule's `tally`, if it has one.
+    pub tally: Option<Box<TallyStatus>>,
     pub(crate) quota: bool,
     pub(crate) usage: Option<Usage>,
     /// Its rule's, if it passed.
@@ -56,6 +58,20 @@ pub struct LimitStatus {
     pub remaining: u64,
     /// On a refusing limit, the wait after which the call would fit. Otherwise the time until the counter is unused.
     pub reset: Duration,
+}
+
+/// One total of a tally, after a call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TallyStatus {
+    /// The tally's name.
+    pub name: Arc<str>,
+    /// The name of the total: the values of the tally's `by` keys, or `\overflow`.
+    pub value: String,
+    /// Whether this hit, or refund, moved the total.
+    pub counted: bool,
+    /// Unknown if Redis was not asked, or did not answer.
+    pub total: Option<u64>,
 }
 
 impl LimitStatus {

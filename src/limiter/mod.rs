@@ -18,7 +18,7 @@ use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-pub use decision::{CallError, Decision, LimitStatus, Status};
+pub use decision::{CallError, Decision, LimitStatus, Status, TallyStatus};
 pub use options::{Options, StoreOptions};
 pub use report::StatisticsOptions;
 pub use request::{Descriptor, Entry, Override, Request};
@@ -32,11 +32,13 @@ use self::report::Reporter;
 use self::sightings::Sightings;
 use self::verdict::{Outcome, Verdict};
 use crate::clock::{Clock, Millis};
+use crate::config::ConfigError;
 use crate::exceptions::{Keeper, Table};
 use crate::rules::{Rules, ShardBy};
+use crate::store::memcached::Memcached;
 use crate::store::memory::MemoryStore;
-use crate::store::redis::{Redis, RedisStore, SharedMap};
-use crate::store::{Answer, KeyPrefix, KeyedCharge, StoreError};
+use crate::store::redis::{Commands, Redis, SharedMap};
+use crate::store::{Answer, Backend, KeyPrefix, KeyedCharge, Remote, StoreError};
 use crate::telemetry::Metrics;
 
 /// Decides calls against a set of [`Rules`].
@@ -44,7 +46,7 @@ use crate::telemetry::Metrics;
 /// Share one between tasks behind an `Arc`. With Redis, its connections run on the Tokio runtime of its first call.
 pub struct Limiter {
     shared: Arc<Shared>,
-    connections: OnceLock<RedisStore>,
+    connections: OnceLock<Remote>,
 }
 
 struct Shared {
@@ -57,7 +59,8 @@ struct Shared {
     shadow_mode: bool,
     quota_mode: bool,
     memory: MemoryStore,
-    redis: Option<Redis>,
+    backend: Option<Backend>,
+    commands: Option<Commands>,
     floods: Floods,
     holds: Semaphore,
     metrics: Arc<Metrics>,
@@ -71,23 +74,28 @@ impl Limiter {
     pub fn new(options: Options) -> Self {
         let (metrics, prefix) =
             (Arc::new(Metrics::new(options.statistics.max_value_series)), KeyPrefix::new(&options.key_prefix));
-        let redis = match options.store {
+        let backend = match options.store {
             StoreOptions::Embedded => None,
-            StoreOptions::Redis(redis) => Some(Redis::new(*redis, &prefix, &options.clock, &metrics)),
+            StoreOptions::Redis(redis) => Some(Backend::Redis(Redis::new(*redis, &prefix, &options.clock, &metrics))),
+            StoreOptions::Memcached(memcached) => {
+                Some(Backend::Memcached(Memcached::new(memcached, &options.clock, &metrics)))
+            }
         };
+        let redis = backend.as_ref().and_then(Backend::redis);
         let exceptions = Arc::<Table>::default();
-        let stored_exceptions = redis.as_ref().map(|redis| SharedMap::new(redis.commands(), &prefix, "exceptions"));
+        let stored_exceptions = redis.map(|redis| SharedMap::new(redis.commands(), &prefix, "exceptions"));
         let shared = Shared {
             rules: ArcSwapOption::empty(),
             keeper: Keeper::new(exceptions.clone(), options.clock.clone(), stored_exceptions),
             exceptions,
             clock: options.clock,
             prefix,
-            shard_by: if redis.as_ref().is_some_and(Redis::is_cluster) { ShardBy::Descriptor } else { ShardBy::Domain },
+            shard_by: if redis.is_some_and(Redis::is_cluster) { ShardBy::Descriptor } else { ShardBy::Domain },
             shadow_mode: options.shadow_mode,
             quota_mode: options.quota_mode,
             memory: MemoryStore::new(options.max_memory, metrics.evictions.clone()),
-            redis,
+            commands: redis.map(Redis::commands),
+            backend,
             floods: Floods::default(),
             holds: Semaphore::new(options.max_held_calls.min(Semaphore::MAX_PERMITS)),
             metrics,
@@ -98,9 +106,19 @@ impl Limiter {
         Self { shared: Arc::new(shared), connections: OnceLock::new() }
     }
 
-    /// Applies from the next call on. Counts are kept.
-    pub fn set_rules(&self, rules: Rules) {
+    /// Applies from the next call on. Counts are kept. It fails if the store cannot keep these rules.
+    pub fn set_rules(&self, rules: Rules) -> Result<(), ConfigError> {
+        let faults: Vec<_> = rules
+            .unfit
+            .iter()
+            .filter(|(store, _)| *store == self.store_kind())
+            .map(|(_, fault)| fault.clone())
+            .collect();
+        if !faults.is_empty() {
+            return Err(ConfigError { faults });
+        }
         self.swap_rules(rules);
+        Ok(())
     }
 
     /// Opens the store's connections now instead of at the first call. It waits briefly, and never fails.
@@ -167,8 +185,8 @@ impl Limiter {
         Ok((decision, held))
     }
 
-    fn remote(&self) -> Option<&RedisStore> {
-        self.shared.redis.as_ref().map(|redis| self.connections.get_or_init(|| redis.connect()))
+    fn remote(&self) -> Option<&Remote> {
+        self.shared.backend.as_ref().map(|backend| self.connections.get_or_init(|| backend.connect()))
     }
 }
 
@@ -208,7 +226,7 @@ impl Shared {
     /// Asks the remote store, unless a flood makes that needless. Where it fails, each rule's policy answers.
     async fn ask(
         &self,
-        remote: &RedisStore,
+        remote: &Remote,
         plan: &Plan<'_>,
         charges: &Arc<[KeyedCharge]>,
         now: Millis,

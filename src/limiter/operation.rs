@@ -7,7 +7,8 @@ use super::sightings::Sightings;
 use crate::clock::Millis;
 use crate::exceptions::{Keeper, Table};
 use crate::rules::Rules;
-use crate::store::redis::Redis;
+use crate::store::redis::Totals;
+use crate::store::{Backend, StoreKind, TallyKeys};
 use crate::telemetry::Metrics;
 
 impl Limiter {
@@ -43,12 +44,20 @@ impl Limiter {
         &self.shared.exceptions
     }
 
-    pub(crate) fn store_name(&self) -> &'static str {
-        if self.shared.redis.is_some() { "redis" } else { "embedded" }
+    /// Nothing, without Redis.
+    pub(crate) fn totals(&self, domain: &str, tally: &str) -> Option<Totals<'_>> {
+        Some(Totals {
+            commands: self.shared.commands.as_ref()?,
+            keys: TallyKeys::new(&self.shared.prefix, domain.as_bytes(), tally),
+        })
+    }
+
+    pub(crate) fn store_kind(&self) -> StoreKind {
+        self.shared.backend.as_ref().map_or(StoreKind::Embedded, Backend::kind)
     }
 
     pub(crate) fn is_store_up(&self) -> bool {
-        self.shared.redis.as_ref().is_none_or(Redis::is_up)
+        self.shared.backend.as_ref().is_none_or(Backend::is_up)
     }
 
     pub(crate) fn embedded_bytes(&self) -> usize {

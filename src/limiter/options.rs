@@ -2,7 +2,8 @@
 
 use super::StatisticsOptions;
 use crate::clock::Clock;
-use crate::store::redis::RedisOptions;
+use crate::store::memcached::MemcachedOptions;
+use crate::store::redis::{RedisError, RedisOptions, RedisServer, RedisTopology};
 
 /// Where a [`Limiter`](crate::Limiter) keeps its counters.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +14,8 @@ pub enum StoreOptions {
     Embedded,
     /// In Redis, shared with other processes.
     Redis(Box<RedisOptions>),
+    /// In Memcached, shared with other processes. It can keep only fixed windows.
+    Memcached(MemcachedOptions),
 }
 
 /// How a [`Limiter`](crate::Limiter) works, apart from its rules.
@@ -36,6 +39,14 @@ pub struct Options {
     pub statistics: StatisticsOptions,
     /// The time.
     pub clock: Clock,
+}
+
+impl Options {
+    /// Counters in the Redis at `host:port`, a `redis://` or `rediss://` URL, or a socket's path.
+    pub fn redis(url: &str) -> Result<Self, RedisError> {
+        let server = RedisServer::parse(RedisTopology::Single, url)?;
+        Ok(Self { store: StoreOptions::Redis(Box::new(RedisOptions::new(server))), ..Self::default() })
+    }
 }
 
 impl Default for Options {

@@ -11,11 +11,13 @@ use super::{Descriptor, Override, Request};
 use crate::algorithm::{Charge, MAX_UNITS, Operation, Role, Terms, Unit};
 use crate::clock::Millis;
 use crate::exceptions::{Action, Exception, Table};
-use crate::rules::{AliasKind, Charging, Domain, Limit, Match, OnStoreFailure, Rule, Rules, ShardBy};
-use crate::store::{KeyPrefix, KeyStem, KeyedCharge, Part};
+use crate::rules::{AliasKind, Charging, Domain, Limit, Match, OnStoreFailure, Rule, Rules, ShardBy, Tally};
+use crate::store::{KeyPrefix, KeyStem, KeyedCharge, Part, TallyKeys, TallyMove, tally_value};
 
 /// The limit of a blocked subject.
 const NOTHING_ALLOWED: Override = Override { requests_per_unit: 0, unit: Unit::Minute, unit_multiplier: 1 };
+
+const ALL_ALLOWED: Override = Override { requests_per_unit: MAX_UNITS, unit: Unit::Day, unit_multiplier: 1 };
 
 pub struct Plan<'r> {
     pub domain: Option<&'r Domain>,
@@ -109,11 +111,18 @@ impl<'r> Planner<'r, '_> {
             };
             if !planned.charges.is_empty() {
                 planned.quota |= planned.ruling().is_some_and(|rule| rule.quota);
-                if excepted == Some(Action::Block) {
-                    (planned.quota, planned.on_store_failure) = (false, OnStoreFailure::Deny);
+                match excepted {
+                    Some(Action::Block) => (planned.quota, planned.on_store_failure) = (false, OnStoreFailure::Deny),
+                    Some(Action::Exempt) => (planned.quota, planned.on_store_failure) = (false, OnStoreFailure::Allow),
+                    _ => {}
                 }
+                let tally = rule.and_then(|rule| rule.tally.as_deref());
+                let shard_by = if tally.is_some() { &ShardBy::Domain } else { shard_by };
                 let stem = self.stem(request, descriptor, found.as_ref(), shard_by);
                 self.add_charges(&mut plan, &planned, &stem, request.cost_of(descriptor));
+                if let Some(tally) = tally {
+                    self.add_tally(&mut plan.charges[planned.charges.clone()], tally, &request.domain, descriptor);
+                }
             }
             let cannot_be_over = planned.charges.is_empty() || planned.is_shadow() || descriptor.refund;
             a_quota_passes |= planned.quota && cannot_be_over && !planned.is_unlimited();
@@ -141,7 +150,15 @@ impl<'r> Planner<'r, '_> {
         let usual = rule.filter(|_| imposed.is_none()).map_or(&[][..], |rule| &rule.limits);
         let is_kept = |limit: &Cow<'_, Limit>| limit.name.as_ref().is_none_or(|name| !replaced.contains(name));
         match (exception.map(|exception| (exception.action, exception)), imposed) {
-            (Some((Action::Exempt, _)), _) => {}
+            // An exempt subject's hits still go to the tally, which needs a charge to ride on.
+            (Some((Action::Exempt, _)), _) => match rule.filter(|rule| rule.tally.is_some()) {
+                Some(rule) if rule.shadow && imposed.is_none() => {
+                    limits.extend(usual.iter().map(Cow::Borrowed).filter(is_kept))
+                }
+                Some(rule) => limits
+                    .push(Cow::Owned(Limit { charging: rule.limits[0].charging, ..defaults.fixed_limit(ALL_ALLOWED) })),
+                None => {}
+            },
             (Some((Action::Block, _)), _) => limits.push(Cow::Owned(Limit {
                 charging: Some(Charging::Admitted),
                 ..defaults.fixed_limit(NOTHING_ALLOWED)
@@ -175,6 +192,18 @@ impl<'r> Planner<'r, '_> {
         self.prefix.stem(&request.domain, parts, shard_by)
     }
 
+    fn add_tally(&self, charges: &mut [KeyedCharge], tally: &Tally, domain: &[u8], descriptor: &Descriptor) {
+        let span = charges.len();
+        charges.iter_mut().for_each(|keyed| keyed.key.stay_on_main_server());
+        if let Some(last) = charges.last_mut().filter(|_| !self.for_operator) {
+            let entries =
+                tally.by.iter().filter_map(|key| descriptor.entries.iter().find(|entry| entry.key == key.as_bytes()));
+            let (keys, value) =
+                (TallyKeys::new(self.prefix, domain, &tally.name), tally_value(entries.map(|entry| &entry.value[..])));
+            last.tally = Some(Box::new(TallyMove { keys, value, max_values: tally.max_values, span }));
+        }
+    }
+
     fn add_charges(&self, plan: &mut Plan<'_>, planned: &Planned<'_>, stem: &KeyStem, cost: u64) {
         for (position, limit) in plan.limits[planned.charges.clone()].iter().enumerate() {
             let terms = limit.terms(self.now, self.patience);
@@ -193,7 +222,7 @@ impl<'r> Planner<'r, '_> {
                 false => (limit.operation(cost), cost),
             };
             let charge = Charge { terms, operation, role, cost, demand: terms.room_needed(cost), repeated: false };
-            plan.charges.push(KeyedCharge { key: stem.counter(&limit.window, &terms), charge });
+            plan.charges.push(KeyedCharge { key: stem.counter(&limit.window, &terms), charge, tally: None });
         }
     }
 }

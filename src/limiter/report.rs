@@ -7,6 +7,7 @@ use super::sightings::{Grouping, Sightings};
 use super::{Descriptor, Request, Status};
 use crate::clock::Millis;
 use crate::rules::{Domain, Selector};
+use crate::store::OVERFLOW;
 use crate::telemetry::{DomainSeries, Hit, Metrics, Ruling, Series};
 
 /// Where the counter behind a status stood before the call.
@@ -61,6 +62,13 @@ impl Reporter<'_> {
                     continue;
                 }
             };
+            if statuses
+                .get(index)
+                .and_then(|status| status.tally.as_ref())
+                .is_some_and(|tally| tally.counted && tally.value == OVERFLOW)
+            {
+                self.metrics.tally_overflows.inc();
+            }
             let usage = statuses.get(index).and_then(|status| status.usage);
             let (ruling, hits) = self.judge(planned, usage, self.request.cost_of(descriptor));
             self.sightings.busiest.see(&self.request.domain, &descriptor.entries, Grouping::Subject, self.now);

@@ -7,10 +7,10 @@ use hashbrown::HashMap;
 
 use super::plan::{Plan, Planned};
 use super::report::Usage;
-use super::{Decision, LimitStatus, Status};
+use super::{Decision, LimitStatus, Status, TallyStatus};
 use crate::algorithm::{Operation, Reading, admits};
 use crate::clock::Millis;
-use crate::store::KeyedCharge;
+use crate::store::{KeyedCharge, OVERFLOW};
 
 /// What is known of one charge.
 #[derive(Clone, Copy, Debug)]
@@ -97,13 +97,26 @@ impl<'a> Verdict<'a> {
             unlimited: planned.is_unlimited(),
             limit,
             usage,
+            tally: self.tally(planned),
             quota: planned.quota,
             metadata: passed.and_then(|rule| rule.metadata.clone()),
         }
     }
 
+    fn tally(&self, planned: &Planned<'_>) -> Option<Box<TallyStatus>> {
+        let (name, last) = (planned.rule?.tally.as_ref()?.name.clone(), planned.charges.clone().next_back()?);
+        let tallied = if let Outcome::Read(reading) = &self.outcomes[last] { reading.tally } else { None };
+        let value = if tallied.is_some_and(|tallied| tallied.overflowed) {
+            OVERFLOW
+        } else {
+            &self.charges[last].tally.as_ref()?.value
+        };
+        let (counted, total) = (tallied.is_some_and(|tallied| tallied.moved), tallied.map(|tallied| tallied.total));
+        Some(Box::new(TallyStatus { name, value: value.to_owned(), counted, total }))
+    }
+
     fn limit_status(&self, index: usize) -> Option<(LimitStatus, Usage)> {
-        let (KeyedCharge { key, charge }, limit) = (&self.charges[index], &self.plan.limits[index]);
+        let (KeyedCharge { key, charge, .. }, limit) = (&self.charges[index], &self.plan.limits[index]);
         let (usage, remaining, reset) = match &self.outcomes[index] {
             Outcome::Unknown => return None,
             Outcome::Refused(wait) => {

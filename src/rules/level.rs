@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 use ipnet::IpNet;
 
 use super::Rule;
+use super::patterns::Patterns;
 use super::ranges::{Ranges, parse_address};
-use super::wildcard::Wildcard;
 
 /// Which values of its key a rule is for.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ struct Index {
     rules: Vec<Rule>,
     by_key: HashMap<Box<[u8]>, Branches>,
     /// Rules with `*` in their key, matched against `key_value` as envoyproxy/ratelimit does.
-    key_patterns: Vec<(Wildcard, usize)>,
+    key_patterns: Patterns,
 }
 
 /// Positions in `Index::rules`.
@@ -44,7 +44,7 @@ struct Branches {
     /// With a place in `patterns`, if the value is one.
     values: HashMap<Box<[u8]>, (usize, Option<usize>)>,
     ranges: Ranges,
-    patterns: Vec<(Wildcard, usize)>,
+    patterns: Patterns,
     any: Option<usize>,
 }
 
@@ -62,8 +62,7 @@ impl Level {
             }
             Selector::Any => {}
             Selector::Value(value) => {
-                let pattern = value.contains('*').then_some(branches.patterns.len());
-                branches.patterns.extend(pattern.map(|_| (Wildcard::new(value), position)));
+                let pattern = value.contains('*').then(|| branches.patterns.push(value, position));
                 if branches.values.insert(value.as_bytes().into(), (position, pattern)).is_some() {
                     return Err(format!("key {key:?} with value {value:?}"));
                 }
@@ -74,12 +73,8 @@ impl Level {
                 }
             }
         }
-        match selector {
-            Selector::Any if key.contains('*') => index.key_patterns.push((Wildcard::new(key), position)),
-            Selector::Value(value) if key.contains('*') => {
-                index.key_patterns.push((Wildcard::new(&format!("{key}_{value}")), position));
-            }
-            _ => {}
+        if key.contains('*') && !matches!(selector, Selector::Ranges(_)) {
+            index.key_patterns.push(&index.rules[position].label('_'), position);
         }
         Ok(())
     }
@@ -92,7 +87,11 @@ impl Level {
     pub fn finish(&mut self) {
         if let Some(index) = &mut self.0 {
             index.rules.shrink_to_fit();
-            index.by_key.values_mut().for_each(|branches| branches.ranges.finish());
+            index.key_patterns.finish();
+            for branches in index.by_key.values_mut() {
+                branches.ranges.finish();
+                branches.patterns.finish();
+            }
         }
     }
 
@@ -113,7 +112,7 @@ impl Branches {
     fn find(&self, value: &[u8]) -> Option<(usize, Via<'_>)> {
         // A value that spells a pattern out takes that pattern, not an earlier one.
         if let Some(&(position, pattern)) = self.values.get(value) {
-            return Some((position, pattern.map_or(Via::Value, |at| Via::Pattern(self.patterns[at].0.text()))));
+            return Some((position, pattern.map_or(Via::Value, |at| Via::Pattern(self.patterns.text(at)))));
         }
         if !self.ranges.is_empty()
             && let Some(address) = parse_address(value)
@@ -125,6 +124,6 @@ impl Branches {
     }
 }
 
-fn first_match<'r>(patterns: &'r [(Wildcard, usize)], text: &[u8]) -> Option<(usize, Via<'r>)> {
-    patterns.iter().find(|(pattern, _)| pattern.matches(text)).map(|(pattern, at)| (*at, Via::Pattern(pattern.text())))
+fn first_match<'r>(patterns: &'r Patterns, text: &[u8]) -> Option<(usize, Via<'r>)> {
+    patterns.find(text).map(|(pattern, position)| (position, Via::Pattern(pattern)))
 }

@@ -2,6 +2,7 @@
 
 mod level;
 mod limit;
+mod patterns;
 mod ranges;
 mod wildcard;
 
@@ -17,8 +18,9 @@ pub use self::level::{Level, Selector, Via};
 pub use self::limit::{Algorithm, Charging, Limit, Method};
 pub use self::ranges::{Subnets, parse_range};
 pub use self::wildcard::Wildcard;
-use crate::config::Defaults;
+use crate::config::{Defaults, Fault};
 use crate::limiter::Entry;
+use crate::store::StoreKind;
 use crate::telemetry::{DomainSeries, Series};
 
 /// A whole set of limits, ready for a [`Limiter`](crate::Limiter).
@@ -27,6 +29,8 @@ pub struct Rules {
     pub(crate) domains: HashMap<Box<[u8]>, Domain>,
     /// What applies where no file speaks, as for Envoy's overrides.
     pub(crate) defaults: Defaults,
+    /// Why some kinds of store cannot keep these rules.
+    pub(crate) unfit: Vec<(StoreKind, Fault)>,
 }
 
 #[derive(Debug, Default)]
@@ -34,6 +38,7 @@ pub struct Domain {
     pub name: Arc<str>,
     pub shard_by: Option<ShardBy>,
     pub rules: Level,
+    pub tallies: HashMap<Arc<str>, Arc<Tally>>,
     pub series: OnceLock<Arc<DomainSeries>>,
 }
 
@@ -58,9 +63,19 @@ pub struct Rule {
     pub on_store_failure: OnStoreFailure,
     pub message: Option<Arc<str>>,
     pub metadata: Option<Arc<Metadata>>,
+    pub tally: Option<Arc<Tally>>,
     pub children: Level,
     /// Set when the rules come into force, if it has limits or is unlimited.
     pub series: OnceLock<Arc<Series>>,
+}
+
+/// Permanent totals that move with a rule's charges.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub name: Arc<str>,
+    /// The keys whose values name a total.
+    pub by: Vec<Box<str>>,
+    pub max_values: u64,
 }
 
 pub type Metadata = serde_json::Map<String, serde_json::Value>;

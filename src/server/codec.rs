@@ -74,7 +74,7 @@ struct EntryCount {
     entries: Vec<()>,
 }
 
-fn decode_request(message: Bytes) -> Result<RateLimitRequest, Status> {
+pub fn decode_request(message: Bytes) -> Result<RateLimitRequest, Status> {
     let malformed = |error: prost::DecodeError| Status::invalid_argument(error.to_string());
     if message.len() > HARMLESS_BYTES {
         check_descriptor_count(DescriptorCount::decode(&message[..]).map_err(malformed)?.descriptors.len())?;

@@ -1,14 +1,21 @@
-//! The gRPC port: `ShouldRateLimit`, health and reflection.
+//! The gRPC port through tonic: health, reflection, and those calls of `ShouldRateLimit` that `direct` leaves.
 
-use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::Either;
-use hyper::body::Incoming;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use h2::server::SendResponse;
+use h2::{Reason, RecvStream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::HeaderMap;
+use hyper::body::{Body as _, Frame};
+use hyper::http::request::Parts;
 use tonic::body::Body;
 use tonic::service::Routes;
 use tonic::{Code, Status};
+use tower::ServiceExt;
 
 use super::Service;
 use super::codec::MAX_MESSAGE_BYTES;
@@ -17,15 +24,9 @@ use crate::proto::rate_limit_service_server::{RateLimitService, RateLimitService
 use crate::proto::{DESCRIPTOR_SET, RateLimitRequest, RateLimitResponse};
 use crate::telemetry::Interface;
 
-const SHOULD_RATE_LIMIT: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
-
-type Limits = RateLimitServiceServer<Service>;
-type HttpRequest = hyper::Request<Incoming>;
-
-#[derive(Clone)]
 pub struct Grpc {
-    limits: Limits,
-    others: Routes,
+    pub service: Arc<Service>,
+    routes: Routes,
 }
 
 impl Grpc {
@@ -35,29 +36,73 @@ impl Grpc {
                 .register_encoded_file_descriptor_set(DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let others = Routes::new(service.health.grpc_service())
-            .add_service(reflection().build_v1().expect("the built-in descriptors are valid"))
-            .add_service(reflection().build_v1alpha().expect("the built-in descriptors are valid"));
-        Self {
-            limits: Limits::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES),
-            others: others.prepare(),
+        let routes =
+            Routes::new(RateLimitServiceServer::from_arc(service.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+                .add_service(service.health.grpc_service())
+                .add_service(reflection().build_v1().expect("the built-in descriptors are valid"))
+                .add_service(reflection().build_v1alpha().expect("the built-in descriptors are valid"));
+        Self { service: service.clone(), routes: routes.prepare() }
+    }
+
+    /// `read` holds the frames that have been taken from the body already.
+    pub async fn answer_with_tonic(
+        &self,
+        head: Parts,
+        read: Vec<Bytes>,
+        body: RecvStream,
+        respond: SendResponse<Bytes>,
+    ) {
+        let unread = stream::unfold(body, |mut body| async { Some((next_frame(&mut body).await?, body)) });
+        let frames = stream::iter(read).map(Ok).chain(unread).map_ok(Frame::data).boxed();
+        let request = hyper::Request::from_parts(head, Body::new(StreamBody::new(frames)));
+        let Ok(response) = self.routes.clone().oneshot(request).await;
+        // An error here means that the caller has left.
+        let _ = relay(response, respond).await;
+    }
+}
+
+/// The next frame of data. The peer may send more as soon as it is taken.
+pub async fn next_frame(body: &mut RecvStream) -> Option<Result<Bytes, h2::Error>> {
+    Some(body.data().await?.and_then(|frame| body.flow_control().release_capacity(frame.len()).map(|()| frame)))
+}
+
+async fn relay(response: hyper::Response<Body>, mut respond: SendResponse<Bytes>) -> Result<(), h2::Error> {
+    let (head, mut body) = response.into_parts();
+    let has_body = !body.is_end_stream();
+    let mut stream = respond.send_response(hyper::Response::from_parts(head, ()), !has_body)?;
+    if !has_body {
+        return Ok(());
+    }
+    loop {
+        let frame = tokio::select! {
+            frame = body.frame() => frame.transpose().map_err(|_| Reason::INTERNAL_ERROR)?,
+            reset = poll_fn(|context| stream.poll_reset(context)) => return Err(reset?.into()),
+        };
+        match frame.map(Frame::into_data) {
+            None => return stream.send_data(Bytes::new(), true),
+            Some(Err(trailers)) => return stream.send_trailers(trailers.into_trailers().unwrap_or_default()),
+            Some(Ok(data)) => {
+                // Waiting for room keeps a peer that does not read from piling up replies.
+                stream.reserve_capacity(1);
+                while stream.capacity() == 0 {
+                    poll_fn(|context| stream.poll_capacity(context)).await.ok_or(Reason::CANCEL)??;
+                }
+                stream.send_data(data, false)?;
+            }
         }
     }
 }
 
-impl hyper::service::Service<HttpRequest> for Grpc {
-    type Response = hyper::Response<Body>;
-    type Error = Infallible;
-    type Future =
-        Either<<Limits as tower::Service<HttpRequest>>::Future, <Routes as tower::Service<HttpRequest>>::Future>;
-
-    fn call(&self, request: HttpRequest) -> Self::Future {
-        // The one hot method skips the router.
-        if request.uri().path() == SHOULD_RATE_LIMIT {
-            Either::Left(tower::Service::call(&mut self.limits.clone(), request))
-        } else {
-            Either::Right(tower::Service::call(&mut self.others.clone(), request))
-        }
+impl Service {
+    pub(super) async fn answer(
+        &self,
+        headers: &HeaderMap,
+        message: RateLimitRequest,
+    ) -> Result<RateLimitResponse, Status> {
+        let timeout = headers.get("grpc-timeout").and_then(|value| parse_timeout(value.as_bytes()));
+        let request = Request { timeout, ..message.into() };
+        let decision = self.decide(&request, Interface::Grpc, self.begin_span(headers)).await?;
+        Ok(self.reply.build(&request, &decision))
     }
 }
 
@@ -67,11 +112,8 @@ impl RateLimitService for Service {
         &self,
         call: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
-        let timeout = call.metadata().get("grpc-timeout").and_then(|value| parse_timeout(value.as_bytes()));
-        let span = self.begin_span(call.metadata().as_ref());
-        let request = Request { timeout, ..call.into_inner().into() };
-        let decision = self.decide(&request, Interface::Grpc, span).await?;
-        Ok(tonic::Response::new(self.reply.build(&request, &decision)))
+        let (metadata, _, message) = call.into_parts();
+        self.answer(metadata.as_ref(), message).await.map(tonic::Response::new)
     }
 }
 

@@ -3,6 +3,7 @@
 mod call;
 pub mod codec;
 mod connection;
+mod direct;
 mod grpc;
 mod health;
 mod http;
@@ -88,10 +89,13 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
 
     // So that a restart does not unblock anybody. If Redis is slow or down, they follow when it answers.
     let _ = timeout(EXCEPTIONS_AT_START, limiter.exceptions().catch_up()).await;
+    // Now, while a cluster's seeds can still name its other nodes.
+    let admin_service = service();
+    admin_service.limiter.connect().await;
     let admin = |listener: &Listener| {
         let is_loopback = matches!(listener, Listener::Tcp(port) if port.local_addr().is_ok_and(|address| address.ip().is_loopback()));
         let guard = Guard { on_loopback: is_loopback, token: options.admin_token.clone() };
-        admin::router(Admin { service: service(), statistics: statistics.clone(), guard })
+        admin::router(Admin { service: admin_service, statistics: statistics.clone(), guard })
     };
     serve_aside(&options.admin, "administration", admin).await;
     if let Some(port) = options.prometheus {

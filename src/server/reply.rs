@@ -6,7 +6,7 @@ use prost_types::{ListValue, Struct};
 use serde_json::{Value, json};
 
 use crate::algorithm::Unit;
-use crate::limiter::{Decision, Descriptor, LimitStatus, Request, Status};
+use crate::limiter::{Decision, Descriptor, LimitStatus, Request, Status, TallyStatus};
 use crate::proto::rate_limit_response::rate_limit::Unit as WireUnit;
 use crate::proto::rate_limit_response::{Code, DescriptorStatus, RateLimit};
 use crate::proto::{HeaderValue, RateLimitResponse};
@@ -50,8 +50,11 @@ impl ReplyOptions {
     }
 
     pub fn metadata(&self, request: &Request, decision: &Decision) -> Option<Metadata> {
+        let tallies: Vec<Value> =
+            decision.statuses.iter().filter_map(|status| status.tally.as_deref()).map(describe_tally).collect();
+        let tallies = ("tallies", (!tallies.is_empty()).then_some(tallies.into()));
         if !self.dynamic_metadata {
-            return None;
+            return tallies.1.is_some().then(|| present([tallies]));
         }
         let mut of_rules = Metadata::new();
         decision
@@ -64,6 +67,7 @@ impl ReplyOptions {
             ("descriptors", Some(request.descriptors.iter().map(describe).collect())),
             ("hitsAddend", request.cost.map(Value::from)),
             ("metadata", (!of_rules.is_empty()).then_some(of_rules.into())),
+            tallies,
         ]))
     }
 
@@ -125,6 +129,16 @@ fn describe(descriptor: &Descriptor) -> Value {
     });
     let cost = descriptor.cost.map(Value::from);
     present([("entries", Some(entries.collect())), ("limit", limit.map(Value::from)), ("hitsAddend", cost)]).into()
+}
+
+fn describe_tally(TallyStatus { name, value, counted, total }: &TallyStatus) -> Value {
+    present([
+        ("name", Some(json!(**name))),
+        ("value", Some(json!(value))),
+        ("counted", Some(json!(counted))),
+        ("total", total.map(Value::from)),
+    ])
+    .into()
 }
 
 fn present<const N: usize>(fields: [(&str, Option<Value>); N]) -> Metadata {

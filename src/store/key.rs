@@ -36,6 +36,16 @@ impl Key {
         &self.bytes[self.tag.start as usize..self.tag.end as usize]
     }
 
+    /// Keeps the counter beside its rule's tally, and off a Redis for per-second limits.
+    pub fn stay_on_main_server(&mut self) {
+        self.per_second = false;
+    }
+
+    /// A short stand-in, for a store that limits the length of keys.
+    pub fn digest(&self) -> Vec<u8> {
+        [FORMAT_VERSION, b"#", digest_text(&self.bytes).as_bytes()].concat()
+    }
+
     /// Whether the window is one second, which may have a Redis of its own.
     pub fn is_per_second(&self) -> bool {
         self.per_second
@@ -68,8 +78,11 @@ impl KeyPrefix {
     }
 
     /// A key for data other than counters. Theirs all hold a `|`.
-    pub fn reserved(&self, tag: &str, name: &str) -> Vec<u8> {
-        [&self.0[..], format!("{{{tag}}}{name}").as_bytes()].concat()
+    pub fn reserved(&self, tag: &[u8], name: &str) -> Vec<u8> {
+        let mut bytes = Buffer::from_slice(&self.0);
+        bytes.push(b'{');
+        push_text(&mut bytes, tag);
+        [&bytes[..], b"}", name.as_bytes()].concat()
     }
 
     /// The start of the keys of one descriptor's counters.
@@ -173,7 +186,11 @@ fn push_text(bytes: &mut Buffer, text: &[u8]) {
 
 fn push_digest(bytes: &mut Buffer, text: &[u8]) {
     bytes.push(b'#');
-    bytes.extend_from_slice(HEXLOWER.encode(&digest(&SHA256, text).as_ref()[..DIGEST_BYTES]).as_bytes());
+    bytes.extend_from_slice(digest_text(text).as_bytes());
+}
+
+pub fn digest_text(text: &[u8]) -> String {
+    HEXLOWER.encode(&digest(&SHA256, text).as_ref()[..DIGEST_BYTES])
 }
 
 /// Short, because a few bytes more put a key in Redis's next size class.

@@ -1,10 +1,15 @@
 //! Where counters live. A store takes a call's charges and returns a reading for each.
 
 mod key;
+pub mod memcached;
 pub mod memory;
 pub mod redis;
+mod remote;
+mod tally;
 
 pub use key::{Key, KeyPrefix, KeyStem, Part};
+pub use remote::{Backend, Remote, StoreKind};
+pub use tally::{OVERFLOW, TallyKeys, TallyMove, tally_value};
 
 use crate::algorithm::{Charge, Reading, Role};
 
@@ -13,6 +18,7 @@ use crate::algorithm::{Charge, Reading, Role};
 pub struct KeyedCharge {
     pub key: Key,
     pub charge: Charge,
+    pub tally: Option<Box<TallyMove>>,
 }
 
 impl KeyedCharge {

@@ -56,6 +56,7 @@ pub struct Metrics {
     pub unreadable_values: Counter,
     pub evictions: Arc<Counter>,
     pub store_failures: Counter,
+    pub tally_overflows: Counter,
 }
 
 impl Metrics {
@@ -72,6 +73,7 @@ impl Metrics {
             unreadable_values: Counter::default(),
             evictions: Arc::default(),
             store_failures: Counter::default(),
+            tally_overflows: Counter::default(),
         }
     }
 

@@ -53,6 +53,11 @@ fn add_calls(page: &mut Page, limiter: &Limiter) {
         ),
         ("weir_unreadable_values_total", "Stored values that were not counters", &metrics.unreadable_values),
         ("weir_evictions_total", "Live counters that the embedded store gave up at its memory cap", &metrics.evictions),
+        (
+            "weir_tally_overflows_total",
+            "Hits that went to the overflow total of a full tally",
+            &metrics.tally_overflows,
+        ),
         ("weir_store_failures_total", "Calls for which the store did not answer", &metrics.store_failures),
     ] {
         page.add(name, help, [], counted(counter));

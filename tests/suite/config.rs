@@ -13,7 +13,7 @@ const CLEAN: &str = "domain: d\ndescriptors:\n  - key: user\n    shadow_mode: fa
 
 async fn call_under(text: &str, call: &str) -> String {
     let weir = Replica::new(None);
-    weir.limiter.set_rules(Rules::from_yaml(text).unwrap_or_else(|error| panic!("{error}\n{text}")));
+    weir.limiter.set_rules(Rules::from_yaml(text).unwrap_or_else(|error| panic!("{error}\n{text}"))).unwrap();
     weir.call(call).await
 }
 
@@ -136,7 +136,7 @@ async fn one_domain_in_two_documents_needs_merging() {
     assert!(fault(&text).starts_with("limits:9:9: duplicate domain \"d\""));
     let (weir, mut defaults) = (Replica::new(None), Defaults::default());
     (defaults.merge_domains, defaults.algorithm) = (true, Algorithm::TokenBucket);
-    weir.limiter.set_rules(Rules::from_yaml_with(&text, &defaults).unwrap());
+    weir.limiter.set_rules(Rules::from_yaml_with(&text, &defaults).unwrap()).unwrap();
     assert_eq!(weir.call("user=a +1000000; team=a").await, "ok 0 999999");
     weir.advance(32_000);
     assert_eq!(weir.call("user=a").await, "ok 0", "the default algorithm refills");

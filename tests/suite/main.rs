@@ -3,11 +3,13 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod admin;
+mod applications;
 mod behaviour;
 mod commands;
 mod config;
 mod console;
 mod deploy;
+mod direct;
 mod docs;
 mod drop_in;
 mod envoy;
@@ -19,6 +21,5 @@ mod production;
 mod races;
 mod redis_runs;
 mod service;
-#[allow(dead_code, reason = "each helper serves some tests")]
 mod support;
 mod wire;

@@ -9,11 +9,12 @@ use crate::support::replica::Replica;
 use crate::support::weir::Weir;
 
 /// Ten-year windows, so that none ends during the test.
-const NARROW_AND_WIDE: &str = "{key: narrow, rate_limit: {unit: year, unit_multiplier: 10, requests_per_unit: 1000}},
+pub const NARROW_AND_WIDE: &str =
+    "{key: narrow, rate_limit: {unit: year, unit_multiplier: 10, requests_per_unit: 1000}},
                                {key: wide, rate_limit: {unit: year, unit_multiplier: 10, requests_per_unit: 100000}}";
 
 /// 256 calls in flight, over four connections to each replica.
-async fn race_admits_exactly_the_limit(replicas: &[Weir]) {
+pub async fn race_admits_exactly_the_limit(replicas: &[Weir]) {
     let clients = join_all(replicas.iter().cycle().take(4 * replicas.len()).map(Weir::client)).await;
     let caller = |client: &Client| {
         let client = client.clone();

@@ -3,6 +3,7 @@
 pub mod exceptions;
 pub mod overview;
 pub mod subjects;
+pub mod tallies;
 
 use axum::http::Method;
 
@@ -49,4 +50,14 @@ pub(super) fn routes() -> Routes {
             exceptions::set,
         )
         .add((Method::DELETE, "/api/exceptions"), Guarded, "Remove a subject's exception", exceptions::remove)
+        .add((Method::GET, "/api/tallies/total"), Guarded, "Read one total of a tally", tallies::get)
+        .add((Method::PUT, "/api/tallies/total"), Guarded, "Set a total, and mark it as changed", tallies::set)
+        .add((Method::DELETE, "/api/tallies/total"), Guarded, "Delete a total", tallies::delete)
+        .add((Method::GET, "/api/tallies/changed"), Guarded, "Page through the changed totals", tallies::changed)
+        .add(
+            (Method::POST, "/api/tallies/acknowledge"),
+            Guarded,
+            "Unmark totals that have not moved since",
+            tallies::acknowledge,
+        )
 }

@@ -51,7 +51,7 @@ pub async fn status(admin: Arc<Admin>, _: Nothing) -> Result<Status, ApiError> {
         now_unix_ms: limiter.now(),
         healthy: admin.service.is_healthy(),
         needs_token: admin.guard.needs_token(),
-        store: limiter.store_name(),
+        store: limiter.store_kind().name(),
         store_up: limiter.is_store_up(),
         exceptions_shared: limiter.exceptions().is_shared(),
         domains: limiter.rules().map_or(0, |rules| rules.domains.len()),

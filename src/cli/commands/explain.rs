@@ -52,7 +52,8 @@ impl Explain {
         };
         let limiter =
             Limiter::new(Options { key_prefix: self.cache_key_prefix.unwrap_or_default(), ..Options::default() });
-        limiter.set_rules(loaded.rules);
+        // Nothing is counted, so it does not matter that this store could keep no tally.
+        limiter.swap_rules(loaded.rules);
         let explanation = limiter.explain(&subject, imposed).map_err(|error| Failure::Failed(error.to_string()))?;
 
         let mut answer = Answer::new(&explanation);

@@ -12,6 +12,7 @@ mod limits;
 mod schema;
 mod snippet;
 mod subject;
+mod tally;
 mod top;
 
 use std::process::ExitCode;
@@ -39,6 +40,8 @@ pub enum Command {
     Counter(Printed<counter::Counter>),
     /// Change, block or exempt one subject, without editing a file
     Exception(Printed<exception::Exceptions>),
+    /// Read, set and drain a tally's totals
+    Tally(Printed<tally::Tally>),
     /// List a replica's most refused and busiest subjects, and descriptors that matched nothing
     Top(Printed<top::Top>),
     /// Print the JSON Schema of limits files, for editors
@@ -64,6 +67,7 @@ impl Command {
             Self::Ask(Printed { command, json }) => finish(command.run(), json),
             Self::Counter(Printed { command, json }) => finish(command.run(), json),
             Self::Exception(Printed { command, json }) => finish(command.run(), json),
+            Self::Tally(Printed { command, json }) => finish(command.run(), json),
             Self::Top(Printed { command, json }) => finish(command.run(), json),
             Self::Schema(command) => finish(command.run(), true),
             Self::Completions(command) => finish(command.run(), false),

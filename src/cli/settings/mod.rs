@@ -2,6 +2,7 @@
 
 mod grpc;
 mod listen;
+mod memcached;
 mod redis;
 mod reply;
 mod rules;
@@ -43,6 +44,8 @@ impl Persona {
 enum Backend {
     Memory,
     Redis,
+    #[value(alias = "memcached")]
+    Memcache,
 }
 
 #[derive(Debug, Args)]
@@ -69,6 +72,8 @@ pub struct Settings {
     cache_key_prefix: Option<String>,
     #[command(flatten)]
     redis: redis::Redis,
+    #[command(flatten)]
+    memcached: memcached::Memcached,
 
     /// Count as usual, but admit every call
     #[arg(long, env = "SHADOW_MODE", help_heading = "Verdicts")]
@@ -113,6 +118,7 @@ impl Settings {
             store: match self.backend_type.unwrap_or(implied) {
                 Backend::Memory => StoreOptions::Embedded,
                 Backend::Redis => StoreOptions::Redis(Box::new(self.redis.options()?)),
+                Backend::Memcache => StoreOptions::Memcached(self.memcached.options()?),
             },
             max_memory: self.max_memory.as_u64().try_into()?,
             key_prefix: self.cache_key_prefix.clone().unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::{Failure, Switch};
 use crate::config::parse_duration;
@@ -16,6 +16,9 @@ pub struct Redis {
     /// host:port, a redis:// or rediss:// URL, or a socket's path. A cluster takes a list, and Sentinel MASTER,host:port,...
     #[arg(long, env = "REDIS_URL", value_name = "URL")]
     redis_url: Option<Secret>,
+    /// [default: what the URL looks like]
+    #[arg(long, env = "REDIS_SOCKET_TYPE", ignore_case = true, value_name = "TYPE")]
+    redis_socket_type: Option<SocketType>,
     #[arg(long, env = "REDIS_TYPE", ignore_case = true, default_value = "single", value_name = "TYPE")]
     redis_type: RedisTopology,
     /// PASSWORD or USER:PASSWORD
@@ -52,6 +55,9 @@ pub struct Redis {
     redis_persecond: Option<Switch>,
     #[arg(long, env = "REDIS_PERSECOND_URL", value_name = "URL")]
     redis_persecond_url: Option<Secret>,
+    /// [default: what the URL looks like]
+    #[arg(long, env = "REDIS_PERSECOND_SOCKET_TYPE", ignore_case = true, value_name = "TYPE")]
+    redis_persecond_socket_type: Option<SocketType>,
     #[arg(
         long,
         env = "REDIS_PERSECOND_TYPE",
@@ -72,10 +78,18 @@ pub struct Redis {
     redis_persecond_timeout: Option<Duration>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum SocketType {
+    #[value(alias = "tcp4", alias = "tcp6")]
+    Tcp,
+    Unix,
+}
+
 /// The settings that each of the two deployments has.
 struct Deployment<'a> {
     url_variable: &'a str,
     url: Secret,
+    socket_type: Option<SocketType>,
     topology: RedisTopology,
     auth: &'a Option<Secret>,
     sentinel_auth: &'a Option<Secret>,
@@ -96,6 +110,7 @@ impl Redis {
         let mut server = self.server(Deployment {
             url_variable: "REDIS_URL",
             url: self.redis_url.clone().unwrap_or("/var/run/nutcracker/ratelimit.sock".into()),
+            socket_type: self.redis_socket_type,
             topology: self.redis_type,
             auth: &self.redis_auth,
             sentinel_auth: &self.redis_sentinel_auth,
@@ -109,6 +124,7 @@ impl Redis {
             self.server(Deployment {
                 url_variable: "REDIS_PERSECOND_URL",
                 url: self.redis_persecond_url.clone().unwrap_or("/var/run/nutcracker/ratelimitpersecond.sock".into()),
+                socket_type: self.redis_persecond_socket_type,
                 topology: self.redis_persecond_type,
                 auth: &self.redis_persecond_auth,
                 sentinel_auth: &self.redis_persecond_sentinel_auth,
@@ -120,7 +136,10 @@ impl Redis {
     }
 
     fn server(&self, deployment: Deployment<'_>) -> Result<RedisServer, Failure> {
-        let Deployment { url_variable, url, topology, auth, sentinel_auth, tls, timeout } = deployment;
+        let Deployment { url_variable, mut url, socket_type, topology, auth, sentinel_auth, tls, timeout } = deployment;
+        if socket_type == Some(SocketType::Unix) && !url.expose().contains(':') && !url.expose().starts_with('/') {
+            url = format!("./{}", url.expose()).as_str().into();
+        }
         let mut server =
             RedisServer::parse(topology, url.expose()).map_err(|cause| format!("{url_variable}: {cause}"))?;
         server = auth.iter().fold(server, RedisServer::with_auth);
@@ -139,7 +158,7 @@ impl Redis {
 }
 
 /// Zero means no timeout to envoyproxy/ratelimit. Weir always has one.
-fn parse_timeout(text: &str) -> Result<Duration, String> {
+pub fn parse_timeout(text: &str) -> Result<Duration, String> {
     let longest = Duration::from_secs(60);
     parse_duration(text).map(|timeout| if timeout.is_zero() { longest } else { timeout.min(longest) })
 }

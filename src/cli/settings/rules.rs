@@ -51,6 +51,7 @@ impl RuleDefaults {
             charge: self.charge.or(charges_refusals.then_some(Charging::Always)),
             shard_by: self.shard_by.clone(),
             on_store_failure: self.on_store_failure,
+            store: None,
             merge_domains: self.merge_domain_config == Some(Switch::On),
         }
     }

@@ -4,7 +4,7 @@ use std::env;
 
 use tracing::warn;
 
-const UNUSED: [(&[&str], &str); 8] = [
+const UNUSED: [(&[&str], &str); 9] = [
     (
         &[
             "REDIS_POOL_SIZE",
@@ -33,6 +33,16 @@ const UNUSED: [(&[&str], &str); 8] = [
     (&["EXPIRATION_JITTER_MAX_SECONDS"], "a key always expires 5 s after it stops counting"),
     (&["LOCAL_CACHE_SIZE_IN_BYTES"], "floods are always kept off Redis, in fixed memory"),
     (&["MEMCACHE_MAX_IDLE_CONNS"], "connections to Memcached are kept as they are needed"),
+    (
+        &[
+            "MEMCACHE_SRV_REFRESH",
+            "MEMCACHE_TLS_CACERT",
+            "MEMCACHE_TLS_CLIENT_CERT",
+            "MEMCACHE_TLS_CLIENT_KEY",
+            "MEMCACHE_TLS_SKIP_HOSTNAME_VERIFICATION",
+        ],
+        "Weir reaches Memcached only by MEMCACHE_HOST_PORT, without TLS",
+    ),
     (
         &["GRPC_SERVER_TLS_CA_CERT"],
         "envoyproxy/ratelimit does not read it either; GRPC_CLIENT_TLS_CACERT checks clients",

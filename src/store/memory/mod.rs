@@ -120,7 +120,7 @@ mod tests {
         let key = KeyPrefix::new("").stem(b"d", [part].into_iter(), &ShardBy::Domain).counter(&window, &terms);
         let (operation, role) = (Operation::IfAdmitted, Role::Enforced);
         let charge = Charge { terms, operation, role, cost: 1, demand: 1, repeated: false };
-        store.charge(&[KeyedCharge { key, charge }], now, false)[0].room
+        store.charge(&[KeyedCharge { key, charge, tally: None }], now, false)[0].room
     }
 
     #[test]

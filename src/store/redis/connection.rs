@@ -6,22 +6,14 @@
 use std::future::Future;
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, FromRedisValue, RedisConnectionInfo};
-use rustls::pki_types::ServerName;
-use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::TlsConnector;
+use tokio::net::UnixStream;
 
 use super::options::{Address, Login};
+use crate::net::{Stream, dial};
 use crate::tls::{ClientTls, TlsError};
-
-/// Shorter than the idle timeouts of common load balancers.
-const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Why a connection could not be made or kept.
 #[derive(Debug, thiserror::Error)]
@@ -98,17 +90,11 @@ impl Connection {
             Address::Tcp(host, port) => (host, *port),
         };
         let stream = dial(host, port).await?;
-        stream.set_nodelay(true)?;
-        SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
         let Some(tls) = tls else { return Self::greet(stream, login).await };
-        let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
-        Self::greet(TlsConnector::from(Arc::new(tls.load()?)).connect(name, stream).await?, login).await
+        Self::greet(tls.connect(host, None, stream).await?, login).await
     }
 
-    async fn greet(
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        login: &Login,
-    ) -> Result<Self, LinkError> {
+    async fn greet(stream: impl Stream, login: &Login) -> Result<Self, LinkError> {
         // twemproxy closes the connection on CLIENT SETINFO.
         let mut info = RedisConnectionInfo::default().set_skip_set_lib_name().set_db(login.database);
         if let Some(username) = &login.username {
@@ -133,14 +119,4 @@ impl Connection {
             () = &mut self.driver => Err(LinkError::Closed),
         }
     }
-}
-
-/// Races the name's addresses, so that a dead one does not use up the attempt.
-async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
-    let attempts: Vec<_> =
-        tokio::net::lookup_host((host, port)).await?.map(|to| Box::pin(TcpStream::connect(to))).collect();
-    if attempts.is_empty() {
-        return Err(io::Error::other("the name has no address"));
-    }
-    Ok(futures_util::future::select_ok(attempts).await?.0)
 }

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
-use super::run::Receipt;
+use super::step::Receipt;
 use crate::algorithm::Reading;
 use crate::store::{KeyedCharge, StoreError};
 

@@ -14,25 +14,28 @@ mod session;
 mod shared_map;
 mod spanning;
 mod status;
+mod step;
+mod totals;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-pub use commands::CommandError;
+pub use commands::{CommandError, Commands};
 pub use options::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
 use parking_lot::Mutex;
 pub use shared_map::{Position, SharedMap, Update};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
+pub use totals::Totals;
 
 use self::cluster::Cluster;
 use self::connection::{Connection, LinkError};
 use self::job::{Job, JobResult};
 use self::node::Node;
 use self::options::Address;
-use self::run::Receipt;
 use self::status::Status;
+use self::step::Receipt;
 use super::{Answer, KeyPrefix, KeyedCharge, StoreError};
 use crate::clock::Clock;
 use crate::telemetry::Metrics;

@@ -4,12 +4,13 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use redis::Cmd;
-use serde::Serialize;
 
 use super::job::Job;
 use super::script::{Form, Script};
-use crate::algorithm::{Bucket, Charge, LogSummary, Operation, Reading, Role, SlidingWindow, Snapshot, Terms};
+use super::step::{Receipt, Step, TallyStep};
+use crate::algorithm::{Bucket, Charge, LogSummary, Reading, SlidingWindow, Snapshot, Tallied, Terms};
 use crate::clock::Millis;
+use crate::store::TallyMove;
 
 /// Keeps Redis's pause for one run near a millisecond. A larger call runs alone.
 const MAX_CHARGES: usize = 256;
@@ -19,6 +20,7 @@ const RECENT_STEPS: usize = 16;
 
 const ROOM: u64 = 1;
 const APPLIED: u64 = 2;
+const OVERFLOWED: u64 = 4;
 
 /// Jobs that share a tag, in order. Never empty.
 pub struct Run {
@@ -59,32 +61,35 @@ impl Run {
     }
 
     pub fn command(&self, form: Form, now: Millis) -> Cmd {
-        let hasher = DefaultHashBuilder::default();
-        let mut keys: Vec<&[u8]> = Vec::with_capacity(self.charges);
-        let mut key_numbers = HashTable::<usize>::with_capacity(self.charges);
+        let mut keys = Keys::with_capacity(self.charges);
+        let mut tallies = Vec::new();
         let mut kinds: Vec<(Charge, Option<Receipt>)> = Vec::new();
         let mut steps = Vec::with_capacity(self.jobs.len() + 2 * self.charges);
         for job in &self.jobs {
             steps.push(job.charges.len());
             for (index, keyed) in job.charges.iter().enumerate() {
-                let key = keyed.key.as_bytes();
-                let entry =
-                    key_numbers.entry(hasher.hash_one(key), |&at| keys[at] == key, |&at| hasher.hash_one(keys[at]));
-                let key_index = *entry.or_insert(keys.len()).get();
-                if key_index == keys.len() {
-                    keys.push(key);
-                }
                 let kind = (keyed.charge, job.receipts.get(index).copied());
                 let age = kinds.iter().rev().take(RECENT_STEPS).position(|known| *known == kind).unwrap_or_else(|| {
                     kinds.push(kind);
                     0
                 });
-                steps.extend([key_index + 1, kinds.len() - age]);
+                steps.extend([keys.number(keyed.key.as_bytes()), kinds.len() - age]);
+                if let Some(TallyMove { keys: names, value, max_values, span }) = keyed.tally.as_deref() {
+                    let (totals, changed) = (keys.number(&names.totals), keys.number(&names.changed));
+                    tallies.push(TallyStep {
+                        at: steps.len() - 1,
+                        span: *span,
+                        totals,
+                        changed,
+                        value,
+                        max_values: *max_values,
+                    });
+                }
             }
         }
         let kinds: Vec<Step> = kinds.iter().map(|(charge, receipt)| Step::new(charge, *receipt)).collect();
-        let input = serde_json::to_vec(&(now, kinds, steps)).expect("numbers and names always serialize");
-        eval(form, self.jobs.iter().any(|job| job.with_source), &keys, &input)
+        let input = serde_json::to_vec(&(now, kinds, steps, tallies)).expect("numbers and names always serialize");
+        eval(form, self.jobs.iter().any(|job| job.with_source), &keys.names, &input)
     }
 
     /// Hands each job its readings. Returns how many stored values were unreadable, or `None` if the reply was.
@@ -97,11 +102,47 @@ impl Run {
             for keyed in job.charges.iter() {
                 let flags = next()?;
                 let state = read_snapshot(&keyed.charge.terms, &mut next)?;
-                readings.push(Reading { room: flags & ROOM != 0, applied: flags & APPLIED != 0, now, state });
+                let tally = match keyed.tally {
+                    None => None,
+                    Some(_) => next().zip(next()).map(|(flags, total)| Tallied {
+                        moved: flags & APPLIED != 0,
+                        overflowed: flags & OVERFLOWED != 0,
+                        total,
+                    }),
+                };
+                readings.push(Reading { room: flags & ROOM != 0, applied: flags & APPLIED != 0, now, state, tally });
             }
             job.finish(Ok(readings));
         }
         Some(unreadable)
+    }
+}
+
+/// A run's `KEYS`, each once.
+struct Keys<'a> {
+    names: Vec<&'a [u8]>,
+    places: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+}
+
+impl<'a> Keys<'a> {
+    fn with_capacity(count: usize) -> Self {
+        Self {
+            names: Vec::with_capacity(count),
+            places: HashTable::with_capacity(count),
+            hasher: DefaultHashBuilder::default(),
+        }
+    }
+
+    /// From 1, as in Lua.
+    fn number(&mut self, name: &'a [u8]) -> usize {
+        let Self { names, places, hasher } = self;
+        let entry = places.entry(hasher.hash_one(name), |&at| names[at] == name, |&at| hasher.hash_one(names[at]));
+        let place = *entry.or_insert(names.len()).get();
+        if place == names.len() {
+            names.push(name);
+        }
+        place + 1
     }
 }
 
@@ -137,82 +178,4 @@ fn read_snapshot(terms: &Terms, next: &mut impl FnMut() -> Option<u64>) -> Optio
             total: next()?,
         },
     })
-}
-
-/// What an undo must know of the charge that it takes back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Receipt {
-    charged_at: Millis,
-    charged_total: u64,
-}
-
-impl From<&Reading> for Receipt {
-    fn from(reading: &Reading) -> Self {
-        let (charged_at, charged_total) = match reading.state {
-            Snapshot::FixedWindow(_) => (reading.now, 0),
-            Snapshot::SlidingWindow(state) => (state.stamp, 0),
-            Snapshot::SlidingLog(log) => (log.stamp, 0),
-            Snapshot::Bucket { bucket, total } => (bucket.stamp, total),
-        };
-        Self { charged_at, charged_total }
-    }
-}
-
-/// A charge as the script reads it. Absent fields cost Redis nothing to parse.
-#[derive(Serialize)]
-struct Step {
-    algorithm: &'static str,
-    operation: StepOperation,
-    role: Role,
-    cost: u64,
-    need: u64,
-    limit: u64,
-    window: Millis,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    demand: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    size: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    wait_units: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    wait_part: Option<u64>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    repeated: bool,
-    #[serde(flatten)]
-    receipt: Option<Receipt>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "snake_case")]
-enum StepOperation {
-    Undo,
-    #[serde(untagged)]
-    Charge(Operation),
-}
-
-impl Step {
-    fn new(charge: &Charge, receipt: Option<Receipt>) -> Self {
-        let (algorithm, limit, window, bucket) = match charge.terms {
-            Terms::FixedWindow { limit, end } => ("fixed_window", limit, end, None),
-            Terms::SlidingWindow { limit, window } => ("sliding_window", limit, window, None),
-            Terms::SlidingLog { limit, window } => ("sliding_log", limit, window, None),
-            Terms::Bucket(bucket) => ("bucket", bucket.rate, bucket.window, Some(bucket)),
-        };
-        let wait = bucket.filter(|bucket| bucket.rate > 0).and_then(|bucket| Some(bucket.drained_in(bucket.patience?)));
-        Self {
-            algorithm,
-            operation: if receipt.is_some() { StepOperation::Undo } else { StepOperation::Charge(charge.operation) },
-            role: charge.role,
-            cost: charge.cost,
-            need: charge.terms.room_needed(charge.cost),
-            limit,
-            window,
-            demand: matches!(charge.terms, Terms::SlidingLog { .. }).then_some(charge.demand),
-            size: bucket.map(|bucket| bucket.size),
-            wait_units: wait.map(|(units, _)| units),
-            wait_part: wait.map(|(_, part)| part),
-            repeated: charge.repeated,
-            receipt,
-        }
-    }
 }

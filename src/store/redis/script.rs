@@ -8,18 +8,19 @@ use std::sync::{LazyLock, OnceLock};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 use data_encoding::HEXLOWER;
 
-const BODY: [&str; 7] = [
+const BODY: [&str; 8] = [
     include_str!("lua/numbers.lua"),
     include_str!("lua/run.lua"),
     include_str!("lua/fixed_window.lua"),
     include_str!("lua/sliding_window.lua"),
     include_str!("lua/sliding_log.lua"),
     include_str!("lua/bucket.lua"),
+    include_str!("lua/tally.lua"),
     include_str!("lua/decide.lua"),
 ];
 
 /// Name, `call` or `pcall`, command, and the arguments after the key. `a` and `b` are the accessor's own.
-const ACCESSORS: [(&str, &str, &str, &str); 13] = [
+const ACCESSORS: [(&str, &str, &str, &str); 17] = [
     ("get", "pcall", "GET", ""),
     ("set", "call", "SET", ", a, 'PX', b"),
     ("set_new", "call", "SET", ", a, 'PX', b, 'NX'"),
@@ -33,6 +34,10 @@ const ACCESSORS: [(&str, &str, &str, &str); 13] = [
     ("log_remove", "call", "ZREM", ", a"),
     ("log_remove_through", "call", "ZREMRANGEBYRANK", ", '0', a"),
     ("log_remove_between", "call", "ZREMRANGEBYSCORE", ", a, b"),
+    ("total_get", "pcall", "HGET", ", a"),
+    ("total_set", "call", "HSET", ", a, b"),
+    ("total_count", "call", "HLEN", ""),
+    ("mark_changed", "pcall", "ZADD", ", '0', a"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +74,8 @@ impl Script {
             let body = literal_keys.map_or_else(|| statement("k"), |keys| choose_key(1, keys, &statement));
             writeln!(source, "local function {name}(k, a, b) {body} end").expect("writing to a string cannot fail");
         }
-        let lines = [reading].into_iter().chain(BODY).flat_map(str::lines).map(str::trim);
+        let lines =
+            [include_str!("lua/errors.lua"), reading].into_iter().chain(BODY).flat_map(str::lines).map(str::trim);
         // Comments would only lengthen each EVAL, and give an inspecting proxy words to object to.
         source.extend(lines.filter(|line| !line.is_empty() && !line.starts_with("--")).flat_map(|line| [line, "\n"]));
         let sha = HEXLOWER.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, source.as_bytes()).as_ref());

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use redis::aio::MultiplexedConnection;
 use redis::{RedisError, Value};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Deployment;
 use super::cluster::Cluster;
@@ -162,8 +162,11 @@ async fn fly(mut commands: MultiplexedConnection, jobs: Vec<Job>, form: Form, de
         if run.jobs[0].asking {
             pipeline.cmd("ASKING");
         }
+        deployment.metrics.run_size.observe(run.jobs.len() as u64);
         pipeline.add_command(run.command(form, now));
     }
+    let sent = Instant::now();
     let replies = timeout(deployment.server.timeout, commands.send_packed_commands(&pipeline, 0, pipeline.len())).await;
+    deployment.metrics.store_duration.observe_duration(sent.elapsed());
     Landing { runs, form, now, replies: replies.map_err(LinkError::from).and_then(|replies| Ok(replies?)) }
 }

@@ -37,7 +37,7 @@ pub struct Update {
 
 impl SharedMap {
     pub fn new(commands: Commands, prefix: &KeyPrefix, name: &str) -> Self {
-        let key = |part| prefix.reserved(name, part);
+        let key = |part| prefix.reserved(name.as_bytes(), part);
         Self { commands, values: key("values"), log: key("log"), head: key("head") }
     }
 

@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::RedisStore;
 use super::job::JobResult;
-use super::run::Receipt;
+use super::step::Receipt;
 use crate::algorithm::{Operation, Reading, admits};
-use crate::store::{Answer, KeyedCharge, StoreError};
+use crate::store::{Answer, KeyedCharge, StoreError, TallyMove};
 
 struct Part {
     /// Where its charges stand in the call.
@@ -109,17 +109,28 @@ impl Spanning {
         }
         let mut undone: HashMap<&[u8], u64> = HashMap::new();
         for part in &self.parts {
-            let (mut undos, mut receipts) = (Vec::new(), Vec::new());
+            let (mut undos, mut receipts) = (Vec::<KeyedCharge>::new(), Vec::new());
+            let mut last_undone = None;
             for &at in &part.indices {
                 let (keyed, mut reading) = (&self.charges[at], readings[at]);
                 let units = undone.entry(keyed.key.as_bytes()).or_default();
                 if reading.applied && keyed.charge.operation == Operation::IfAdmitted {
-                    undos.push(keyed.clone());
+                    undos.push(KeyedCharge { tally: None, ..keyed.clone() });
+                    last_undone = Some(at);
                     receipts.push(Receipt::from(&reading));
                     reading.applied = false;
                     *units += keyed.charge.cost;
                 }
                 reading.deduct(*units);
+                // A hit no longer counts once any of its rule's charges is undone.
+                if let (Some(tally), Some(tallied), Some(undo)) =
+                    (keyed.tally.as_deref(), &mut reading.tally, undos.last_mut())
+                    && tallied.moved
+                    && last_undone.is_some_and(|undone| at - undone < tally.span)
+                {
+                    undo.tally = Some(Box::new(TallyMove { span: 1, ..tally.clone() }));
+                    (tallied.moved, tallied.total) = (false, tallied.total.saturating_sub(keyed.charge.cost));
+                }
                 self.readings[at] = Some(reading);
             }
             if !undos.is_empty() {

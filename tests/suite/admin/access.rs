@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{admitted, api, example, exception, operations, send, two_per_user};
+use super::{admitted, api, example, exception, operations, send, two_per_user, with_a_tally};
 use crate::support::http;
 use crate::support::weir::Weir;
 
@@ -23,7 +23,7 @@ async fn assert_guarded(weir: &Weir, authorization: Option<&str>, status: u16) {
 
 #[tokio::test]
 async fn by_default_it_is_on_loopback_and_needs_no_token() {
-    let weir = Weir::serve(&two_per_user(), &[]);
+    let (_redis, weir) = with_a_tally(&[]);
     assert_guarded(&weir, None, 200).await;
     assert_eq!(api(&weir, "GET /api/status", json!({})).await["needs_token"], false);
 }
@@ -31,7 +31,7 @@ async fn by_default_it_is_on_loopback_and_needs_no_token() {
 #[tokio::test]
 async fn off_loopback_nothing_guarded_works_until_a_token_is_set() {
     for env in [&[OFF_LOOPBACK][..], &[OFF_LOOPBACK, ("WEIR_ADMIN_TOKEN", "")]] {
-        let weir = Weir::serve(&two_per_user(), env);
+        let (_redis, weir) = with_a_tally(env);
         for authorization in [None, Some("Bearer "), Some("Bearer any")] {
             assert_guarded(&weir, authorization, 403).await;
         }
@@ -42,7 +42,7 @@ async fn off_loopback_nothing_guarded_works_until_a_token_is_set() {
 #[tokio::test]
 async fn a_token_that_is_set_is_needed_on_any_address() {
     for (host, token) in [("0.0.0.0", "s3cret"), ("127.0.0.1", "s3cret\n")] {
-        let weir = Weir::serve(&two_per_user(), &[("DEBUG_HOST", host), ("WEIR_ADMIN_TOKEN", token)]);
+        let (_redis, weir) = with_a_tally(&[("DEBUG_HOST", host), ("WEIR_ADMIN_TOKEN", token)]);
         for wrong in [None, Some("Bearer s3cre"), Some("Bearer s3crets"), Some("Basic s3cret"), Some("s3cret")] {
             assert_guarded(&weir, wrong, 401).await;
         }

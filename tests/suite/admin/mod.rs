@@ -13,12 +13,20 @@ use url::form_urlencoded::Serializer;
 use crate::support::calls::limits;
 use crate::support::grpc::{is_admitted, message};
 use crate::support::http::{self, Reply};
-use crate::support::redis::AMPLE_TIMEOUT;
+use crate::support::redis::{AMPLE_TIMEOUT, Redis};
 use crate::support::weir::Weir;
 
 /// Two calls for each user, in a window that no test sees the end of.
 pub fn two_per_user() -> String {
     limits("{key: user, rate_limit: {requests_per_unit: 2, unit: year, unit_multiplier: 10}}")
+}
+
+/// A server on which every [`example`] succeeds.
+pub fn with_a_tally(env: &[(&str, &str)]) -> (Redis, Weir) {
+    let redis = Redis::start();
+    let weir =
+        Weir::serve_on(&redis, &two_per_user().replace("key: user,", "key: user, tally: {name: t, by: [user]},"), env);
+    (redis, weir)
 }
 
 fn subject(descriptor: &str) -> Value {
@@ -86,7 +94,7 @@ async fn operations(weir: &Weir) -> Vec<(String, Value)> {
     operations
 }
 
-/// Valid input for each operation, under [`two_per_user`].
+/// Valid input for each operation, on [`with_a_tally`].
 fn example(operation: &str) -> Value {
     match operation {
         "GET /api/status" => json!({}),
@@ -101,6 +109,10 @@ fn example(operation: &str) -> Value {
             (exception["note"], exception["expires_at"]) = (json!("why"), json!("2999-01-01T00:00:00Z"));
             exception
         }
+        "GET /api/tallies/total" | "DELETE /api/tallies/total" => json!({"domain": "d", "name": "t", "value": "a"}),
+        "PUT /api/tallies/total" => json!({"domain": "d", "name": "t", "value": "b", "total": 7}),
+        "GET /api/tallies/changed" => json!({"domain": "d", "name": "t", "after": "", "limit": 5}),
+        "POST /api/tallies/acknowledge" => json!({"domain": "d", "name": "t", "totals": [{"value": "b", "total": 6}]}),
         _ => panic!("{operation} needs an example here"),
     }
 }

@@ -3,7 +3,7 @@
 use boon::{Compiler, Schemas};
 use serde_json::{Value, json};
 
-use super::{api, example, operations, send, two_per_user};
+use super::{api, example, operations, send, two_per_user, with_a_tally};
 use crate::support::weir::Weir;
 
 fn assert_fits(document: &Value, schema: &Value, value: &Value) {
@@ -20,7 +20,7 @@ fn content(described: &Value) -> &Value {
 
 #[tokio::test]
 async fn each_operation_takes_and_gives_what_the_document_says() {
-    let weir = Weir::serve(&two_per_user(), &[]);
+    let (_redis, weir) = with_a_tally(&[]);
     let document = api(&weir, "GET /api/openapi.json", json!({})).await;
     let operations = operations(&weir).await;
     assert!(operations.len() >= 10);
@@ -49,7 +49,7 @@ async fn each_operation_takes_and_gives_what_the_document_says() {
         let answer = api(&weir, &operation, input).await;
         assert_fits(&document, content(&described["responses"]["200"]), &answer);
         // An empty list would fit any schema.
-        for list in ["refused", "unmatched", "rules", "exceptions", "counters", "statuses", "steps"] {
+        for list in ["refused", "unmatched", "rules", "exceptions", "counters", "statuses", "steps", "totals"] {
             assert_ne!(answer[list], json!([]), "{operation}");
         }
     }

@@ -13,6 +13,12 @@ async fn play(weir: &Replica, limit: &str, timeline: &[(i64, &str, &str, u64)]) 
     }
 }
 
+pub async fn smooth_counts_are_exact_up_to_two_to_the_53(weir: &Replica) {
+    for algorithm in ["sliding_window", "token_bucket"] {
+        super::charging::counts_are_exact_under(weir, algorithm).await;
+    }
+}
+
 pub async fn a_sliding_window_lets_the_last_one_fade(weir: &Replica) {
     let timeline = [
         (0, "user=a +0", "ok 10", 0),

@@ -5,23 +5,24 @@ mod charging;
 mod matching;
 mod windows;
 
-use weir::RedisServer;
+use weir::{RedisOptions, RedisServer, StoreOptions};
 
 use crate::support::redis::Redis;
 use crate::support::replica::Replica;
 
 /// Gives each scenario counters of its own.
 macro_rules! run_each {
-    ($server:expr; $($module:ident::{$($scenario:ident),+ $(,)?}),+ $(,)?) => {$($(
+    ($store:expr; $($module:ident::{$($scenario:ident),+ $(,)?}),+ $(,)?) => {$($(
         eprintln!("scenario {}", stringify!($scenario));
-        let replica = Replica::with($server.clone(), |options| options.key_prefix = format!("weir:{}:", stringify!($scenario)));
+        let prefix = format!("weir:{}:", stringify!($scenario));
+        let replica = Replica::with(None, |options| (options.store, options.key_prefix) = ($store.clone(), prefix));
         Box::pin($module::$scenario(&replica)).await;
     )+)+};
 }
 
-/// On the embedded store, if no server is given.
-pub async fn run_all(server: Option<RedisServer>) {
-    run_each!(server;
+/// The scenarios that need only fixed windows.
+pub async fn run_fixed_windows(store: &StoreOptions) {
+    run_each!(store;
         charging::{
             a_refused_call_uses_up_nothing,
             a_cost_above_one_is_recorded_past_the_limit,
@@ -47,7 +48,17 @@ pub async fn run_all(server: Option<RedisServer>) {
             addresses_are_counted_alone_by_range_or_by_subnet,
             a_replaced_limit_drops_out,
         },
+    );
+}
+
+/// On the embedded store, if no server is given.
+pub async fn run_all(server: Option<RedisServer>) {
+    let store =
+        server.map_or(StoreOptions::Embedded, |server| StoreOptions::Redis(Box::new(RedisOptions::new(server))));
+    run_fixed_windows(&store).await;
+    run_each!(store;
         algorithms::{
+            smooth_counts_are_exact_up_to_two_to_the_53,
             a_sliding_window_lets_the_last_one_fade,
             a_sliding_log_is_exact_to_the_millisecond,
             a_token_bucket_refills_and_forgets_overshoot,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{remote, run, stdout_json};
-use crate::admin::two_per_user;
+use crate::admin::{two_per_user, with_a_tally};
 use crate::support::process::free_port;
 use crate::support::weir::Weir;
 
@@ -109,4 +109,21 @@ fn the_wrong_port_or_none_is_a_failure() {
     let ran = run(&format!("ask d user=a --admin http://ann:s3cret@127.0.0.1:{}", free_port()), &[], &[]);
     ran.assert(3, &["cannot reach http://127.0.0.1:", "refused"]);
     assert!(ran.stdout.is_empty() && !ran.stderr.contains("s3cret"));
+}
+
+#[test]
+fn a_tally_is_read_set_and_drained() {
+    let (_redis, weir) = with_a_tally(&[]);
+    let total = |value: &str| remote(&weir, &format!("tally get d t {value}")).stdout;
+    remote(&weir, "ask d user=a user=b").assert(0, &["Admitted."]);
+    remote(&weir, "tally set d t b 40").assert(0, &["40"]);
+    assert_eq!([total("a"), total("b"), total("c")], ["1\n", "40\n", "0\n"]);
+    remote(&weir, "tally changed d t -n 1").assert(0, &["a      1", "--after"]);
+    remote(&weir, "tally acknowledge d t a 1 b").assert(2, &["\"b\" must be followed by its total"]);
+    remote(&weir, "tally acknowledge d t a 1 b 39").assert(0, &["Cleared 1 of 2 marks."]);
+    let changed = stdout_json(&remote(&weir, "tally changed d t --json"));
+    assert_eq!(changed, json!({"totals": [{"value": "b", "total": 40}], "next": null}));
+    remote(&weir, "tally delete d t b").assert(0, &["Deleted."]);
+    remote(&weir, "tally delete d t b").assert(1, &["no such total"]);
+    remote(&weir, "tally get d other a").assert(1, &["has no tally"]);
 }

@@ -42,7 +42,7 @@ impl Replica {
     pub fn rules_with(&self, descriptors: &str, adjust: impl FnOnce(&mut Defaults)) {
         let mut defaults = Defaults::default();
         adjust(&mut defaults);
-        self.limiter.set_rules(Rules::from_yaml_with(&limits(descriptors), &defaults).unwrap());
+        self.limiter.set_rules(Rules::from_yaml_with(&limits(descriptors), &defaults).unwrap()).unwrap();
     }
 
     pub fn now(&self) -> u64 {

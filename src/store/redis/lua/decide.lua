@@ -1,13 +1,16 @@
 -- Decides the run's calls in order, then writes each changed counter once. Mirrors src/algorithm/decide.rs.
 --
 -- `steps` holds, for each call, the number of its charges and then a pair for each: an index into KEYS
--- and an index into `charges`. The reply holds, for each charge, its flags and then its counter's state.
+-- and an index into `charges`. The reply holds, for each charge, its flags and then its counter's state,
+-- and after the last charge of a rule with a tally, the tally's flags and total.
 
-local ROOM, APPLIED = 1, 2
+local ROOM, APPLIED, OVERFLOWED = 1, 2, 4
 
 local charges, steps = input[2], input[3]
 local states, charge_of, rooms = {}, {}, {}
 local reply_end = 1
+local tally_moves, tally_moves_done, moved = input[4] or {}, 0, {}
+local tally_move = tally_moves[1]
 
 if #steps == 0 then
   -- A probe: this write changes nothing, but a replica refuses it.
@@ -56,28 +59,49 @@ local function judge(first, last)
   return admitted and (quotas == 0 or quotas_over < quotas)
 end
 
+--- Moves the next tally by what its rule's charges have just moved: a hit only if all were made.
+---@type fun(operation: string)
+local function follow_with_tally(operation)
+  local least, most = MAX_UNITS, 0
+  for at = tally_move.at - 2 * (tally_move.span - 1), tally_move.at, 2 do
+    least, most = math.min(least, moved[at]), math.max(most, moved[at])
+  end
+  local units = (operation == 'refund' or operation == 'undo') and -most or least
+  local total, overflowed = move_tally(tally_move, units)
+  if operation ~= 'undo' then
+    reply[reply_end + 1] = (units ~= 0 and APPLIED or 0) + (overflowed and OVERFLOWED or 0)
+    reply[reply_end + 2], reply_end = total, reply_end + 2
+  end
+  tally_moves_done = tally_moves_done + 1
+  tally_move = tally_moves[tally_moves_done + 1]
+end
+
 ---@type fun(first: integer, last: integer, admitted: boolean)
 local function apply(first, last, admitted)
   for at = first, last, 2 do
     local k, charge = steps[at], charges[steps[at + 1]]
-    local algorithm, operation = algorithms[charge.algorithm], charge.operation
-    local state, room = states[k], rooms[at - first + 1]
-    local flags = room and ROOM or 0
-    if charge.cost > 0 then
-      if operation == 'undo' then
-        state = algorithm.undo(k, state, charge)
-      elseif operation == 'refund' then
-        if algorithm.measure(state, charge) > 0 then
-          state, dirty[k], flags = algorithm.refund(state, charge), true, flags + APPLIED
-        end
-      elseif (admitted and room) or operation == 'always' then
-        state, dirty[k], flags = algorithm.charge(state, charge), true, flags + APPLIED
+    local algorithm, operation, units = algorithms[charge.algorithm], charge.operation, charge.cost
+    local room = rooms[at - first + 1]
+    if operation == 'undo' then
+      states[k] = algorithm.undo(k, states[k], charge)
+    else
+      local change = algorithm.charge
+      if operation == 'refund' then
+        change, units = algorithm.refund, math.min(units, (algorithm.measure(states[k], charge)))
+      elseif not (admitted and room) and operation ~= 'always' then
+        units = 0
       end
-      states[k] = state
+      if units > 0 then
+        states[k], dirty[k] = change(states[k], charge), true
+      end
+      reply[reply_end + 1] = (room and ROOM or 0) + (units > 0 and APPLIED or 0)
+      reply_end = algorithm.report(states[k], charge, reply_end + 1)
     end
-    if operation ~= 'undo' then
-      reply[reply_end + 1] = flags
-      reply_end = algorithm.report(state, charge, reply_end + 1)
+    if tally_move then
+      moved[at] = units
+      if at == tally_move.at then
+        follow_with_tally(operation)
+      end
     end
   end
 end
@@ -89,11 +113,13 @@ while at <= step_count do
   at = last + 1
 end
 
-for k = 1, #charge_of do
+for k = 1, #KEYS do
   if dirty[k] then
     local charge = charge_of[k]
     algorithms[charge.algorithm].save(k, states[k], charge)
   end
 end
+
+save_tallies()
 
 return cmsgpack.pack(reply)

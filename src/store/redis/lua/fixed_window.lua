@@ -12,8 +12,8 @@ do
     if not text then
       return 0
     end
-    local used = tonumber(text)
-    if used and used >= 0 and used <= MAX_UNITS and used % 1 == 0 then
+    local used = read_count(text)
+    if used then
       loaded[k] = used
       return used
     end

@@ -12,6 +12,13 @@ local function digits(number)
   return format('%d', number)
 end
 
+--- A stored count, unless it is unreadable.
+---@type fun(text: string): integer|nil
+local function read_count(text)
+  local count = tonumber(text)
+  return count and count >= 0 and count <= MAX_UNITS and count % 1 == 0 and count or nil
+end
+
 ---@type fun(units: integer, more: integer): integer
 local function add_units(units, more)
   local sum = units + more

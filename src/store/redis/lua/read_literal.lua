@@ -17,10 +17,7 @@ local function read_all()
   local values = {}
   for k = 1, #KEYS do
     local value = get(k)
-    if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
-      error(value.err)
-    end
-    values[k] = type(value) == 'string' and value
+    values[k] = not is_wrong_type(value) and value
   end
   return values
 end

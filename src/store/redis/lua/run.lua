@@ -8,7 +8,7 @@
 --   undo(k, state, charge)         the state without what an earlier charge still holds
 --   save(k, state, charge)         the only one that writes
 
----@class Charge What a call asks of one counter. See `Step` in run.rs.
+---@class Charge What a call asks of one counter. See `Step` in step.rs.
 ---@field algorithm string
 ---@field operation 'if_admitted'|'always'|'refund'|'undo'
 ---@field role 'enforced'|'quota'|'same_quota'|'watched'

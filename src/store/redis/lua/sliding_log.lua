@@ -71,12 +71,9 @@ do
   function log.load(k, charge)
     local state = { k = k, stamp = now, lapsed = 0, base = 0, earlier = 0, kept = 0, added = 0, newest = nil }
     local last = log_at(k, '-1')
-    if last.err and not string.find(last.err, 'WRONGTYPE') then
-      error(last.err)
-    end
     local newest = last[1] and parse(last[1])
     if not newest then
-      if last[1] or last.err then
+      if last[1] or is_wrong_type(last) then
         spoil(state)
       end
       return state

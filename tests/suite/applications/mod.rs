@@ -1,0 +1,5 @@
+//! Limits for applications: tallies, guarded functions, and Memcached.
+
+mod guards;
+mod memcached;
+mod tallies;
