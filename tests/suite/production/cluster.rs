@@ -11,6 +11,7 @@ use super::rig::load::{self, DISTINCT, Load, Shape};
 use super::rig::{AMPLE_LIMIT, ample_limits, block, complaints, tls_config, until_logged, until_serving};
 use crate::support::calls::{each_algorithm, request, summary, user_rule};
 use crate::support::certificates::Authority;
+use crate::support::http;
 use crate::support::process::{eventually, free_port};
 use crate::support::redis::{Redis, server_at};
 use crate::support::replica::Replica;
@@ -202,4 +203,7 @@ async fn the_only_master_and_seed_is_replaced_by_its_replica() {
     cluster.nodes[heir].run::<()>("CLUSTER FAILOVER TAKEOVER");
     until_serving(&weir).await;
     assert_eq!(block(&weir, "a").await.status, 200);
+    let counters = "/api/counters?domain=d&descriptor=user%3Db";
+    eventually("the admin port reads counters", async || http::get(weir.admin_port, counters, &[]).await.status == 200)
+        .await;
 }
