@@ -1,0 +1,175 @@
+//! What is measured. Unless a workload says otherwise: fixed windows, limits that are never reached,
+//! 100,000 subjects drawn at random, and 4 connections with 32 calls in flight on each.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Store {
+    Redis,
+    Embedded,
+    Cluster,
+    Memcached,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Grpc,
+    GrpcOverTls,
+    Json,
+}
+
+/// What goes on beside the calls.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Extra {
+    Nothing,
+    Exceptions(usize),
+    Collector,
+    /// Every second.
+    Scrapes,
+    Reloads,
+}
+
+#[derive(Clone)]
+pub struct Workload {
+    pub name: &'static str,
+    pub store: Store,
+    pub for_peers: bool,
+    /// Each descriptor's key and value. `#` stands for the subject's number, and `@` for it as an IPv4 address.
+    pub descriptors: Vec<(&'static str, &'static str)>,
+    pub limit: u64,
+    /// Further keys for each rule's `rate_limit`, and for the rule.
+    pub limit_keys: &'static str,
+    pub rule_keys: &'static str,
+    /// How many further rules there are for the key `user`, and the selector of each.
+    pub more_rules: (usize, fn(usize) -> String),
+    pub environment: Vec<(&'static str, &'static str)>,
+    pub extra: Extra,
+    pub protocol: Protocol,
+    pub subjects: u64,
+    /// Each subject makes one call, and that is the whole round.
+    pub once_each: bool,
+    pub connections: usize,
+    pub in_flight: usize,
+    /// Calls a second, whatever the answers do. Latency then counts from when a call was due.
+    pub pace: Option<u32>,
+}
+
+/// The rules that every workload has: a key, a unit, and its seconds.
+pub const RULES: [(&str, &str, u32); 3] = [("user", "hour", 3_600), ("ip", "minute", 60), ("route", "day", 86_400)];
+
+impl Workload {
+    pub fn group(&self) -> &'static str {
+        if self.for_peers { "peers" } else { "features" }
+    }
+
+    pub fn limits_file(&self, limit: u64) -> String {
+        let Self { limit_keys, rule_keys, more_rules: (count, selector), .. } = self;
+        let rule = |selector: &str, unit: &str| {
+            format!(
+                "- {{key: {selector}, rate_limit: {{unit: {unit}, requests_per_unit: {limit}{limit_keys}}}{rule_keys}}}\n"
+            )
+        };
+        let rules =
+            RULES.iter().map(|(key, unit, _)| rule(key, unit)).take(if rule_keys.contains("tally") { 1 } else { 3 });
+        let more = (0..*count).map(|number| rule(&format!("user, {}", selector(number)), "hour"));
+        format!("domain: bench\ndescriptors:\n{}", rules.chain(more).collect::<String>())
+    }
+}
+
+pub fn one() -> Workload {
+    Workload {
+        name: "one",
+        store: Store::Redis,
+        for_peers: true,
+        descriptors: vec![("user", "#")],
+        limit: 1_000_000_000,
+        limit_keys: "",
+        rule_keys: "",
+        more_rules: (0, exact),
+        environment: Vec::new(),
+        extra: Extra::Nothing,
+        protocol: Protocol::Grpc,
+        subjects: 100_000,
+        once_each: false,
+        connections: 4,
+        in_flight: 32,
+        pace: None,
+    }
+}
+
+pub fn three() -> Workload {
+    Workload { name: "three", descriptors: vec![("user", "#"), ("ip", "#"), ("route", "/api/items")], ..one() }
+}
+
+pub fn exact(number: usize) -> String {
+    format!("value: '{number}'")
+}
+
+fn range(number: usize) -> String {
+    format!("cidr: 10.{}.{}.{}/29", number >> 13, number >> 5 & 255, (number & 31) * 8)
+}
+
+fn pattern(number: usize) -> String {
+    format!("value: '/api/*/{number}/*'")
+}
+
+fn on_both_stores(workload: Workload) -> [Workload; 2] {
+    [workload.clone(), Workload { store: Store::Embedded, ..workload }]
+}
+
+pub fn all() -> Vec<Workload> {
+    let mut all = Vec::from(on_both_stores(one()));
+    all.extend(on_both_stores(three()));
+    all.extend([
+        Workload { name: "hot", subjects: 1, ..one() },
+        Workload { name: "flood", subjects: 20, limit: 10, ..one() },
+        Workload { name: "debug", environment: vec![("LOG_LEVEL", "debug")], ..one() },
+        Workload { name: "serial", connections: 1, in_flight: 1, ..one() },
+        Workload { name: "steady", pace: Some(5_000), ..three() },
+    ]);
+    all.extend(on_both_stores(Workload { name: "million", subjects: 1_000_000, once_each: true, ..one() }));
+    all.extend(features());
+    all
+}
+
+fn features() -> Vec<Workload> {
+    let named = |name| Workload { name, for_peers: false, ..one() };
+    let mut all: Vec<_> = [
+        named("fixed_window"),
+        Workload { limit_keys: ", algorithm: sliding_window", ..named("sliding_window") },
+        Workload { limit_keys: ", algorithm: sliding_log", limit: 100_000, ..named("sliding_log") },
+        Workload { limit_keys: ", algorithm: token_bucket", ..named("token_bucket") },
+        Workload { limit_keys: ", algorithm: leaky_bucket, max_delay: 1s", ..named("leaky_bucket") },
+    ]
+    .into_iter()
+    .flat_map(on_both_stores)
+    .collect();
+    let (by_address, by_path) = (vec![("user", "@")], vec![("user", "/api/v1/#/items")]);
+    let traced = |rate| vec![("TRACING_ENABLED", "true"), ("TRACING_SAMPLING_RATE", rate)];
+    all.extend([
+        Workload { store: Store::Cluster, ..named("cluster") },
+        Workload { store: Store::Memcached, ..named("memcached") },
+        Workload { protocol: Protocol::Json, connections: 128, in_flight: 1, ..named("json") },
+        Workload { protocol: Protocol::GrpcOverTls, ..named("tls") },
+        Workload { rule_keys: ", tally: {name: hits, by: [user]}", ..named("tally") },
+        Workload { extra: Extra::Exceptions(100_000), ..named("exceptions-100000") },
+        Workload { more_rules: (10, range), descriptors: by_address.clone(), subjects: 80_000, ..named("cidr-10") },
+        Workload { more_rules: (10_000, range), descriptors: by_address, subjects: 80_000, ..named("cidr-10000") },
+        Workload { more_rules: (10, pattern), descriptors: by_path.clone(), ..named("wildcards-10") },
+        Workload { more_rules: (10_000, pattern), descriptors: by_path, ..named("wildcards-10000") },
+        Workload {
+            rule_keys: ", detailed_metric: true",
+            environment: vec![("USE_PROMETHEUS", "true")],
+            ..named("detailed_metric")
+        },
+        Workload { environment: traced("0.01"), extra: Extra::Collector, ..named("tracing-1%") },
+        Workload { environment: traced("1"), extra: Extra::Collector, ..named("tracing-all") },
+        Workload { more_rules: (100_000, exact), ..named("rules-100000") },
+        Workload { more_rules: (1_000, exact), extra: Extra::Scrapes, ..named("scrape-1000") },
+        Workload { more_rules: (100_000, exact), extra: Extra::Scrapes, ..named("scrape-100000") },
+        Workload { more_rules: (100_000, exact), extra: Extra::Reloads, ..named("reload-100000") },
+        Workload { connections: 1, in_flight: 128, ..named("connections-1") },
+        Workload { connections: 500, in_flight: 1, ..named("connections-500") },
+    ]);
+    all.extend(on_both_stores(Workload { descriptors: vec![("user", "#"); 50], ..named("descriptors-50") }));
+    all.extend(on_both_stores(Workload { subjects: 5_000_000, once_each: true, ..named("subjects-5000000") }));
+    all
+}
