@@ -80,7 +80,7 @@ pub struct MemcachedStore {
 struct Target<'a> {
     key: Cow<'a, [u8]>,
     end: Millis,
-    /// The sum of its costs, less none of its refunds.
+    /// The sum of the costs that may stay charged.
     asked: u64,
 }
 
@@ -125,10 +125,12 @@ impl MemcachedStore {
         let readings = decide(answered.iter().map(|&index| target_of[index]).zip(&seen), &mut counters, now, false);
 
         let give_back = async |((target, total), counter): ((&Target<'_>, &Result<u64, _>), &Counter)| {
-            if let (Ok(total), Counter::FixedWindow(due), Ok(server)) = (total, counter, self.server(&target.key))
-                && total > due
+            // Not `total`, which may hold the huge costs of other calls that will give theirs back.
+            let made = stood_at((target, total)) + target.asked;
+            if let (Ok(_), Counter::FixedWindow(due), Ok(server)) = (total, counter, self.server(&target.key))
+                && made > *due
             {
-                server.subtract(&target.key, total - due).await;
+                server.subtract(&target.key, made - due).await;
             }
         };
         // The answer waits a little for this, so that the caller's next call finds it done.
@@ -153,7 +155,7 @@ fn targets(charges: &[KeyedCharge]) -> (Vec<Target<'_>>, Vec<usize>) {
     let (mut targets, mut known) = (Vec::new(), HashMap::new());
     let mut target_of = Vec::with_capacity(charges.len());
     for KeyedCharge { key, charge, .. } in charges {
-        let Terms::FixedWindow { end, .. } = charge.terms else {
+        let Terms::FixedWindow { end, limit } = charge.terms else {
             unreachable!("rules with other algorithms do not load")
         };
         let index = *known.entry(key.as_bytes()).or_insert_with(|| {
@@ -165,7 +167,12 @@ fn targets(charges: &[KeyedCharge]) -> (Vec<Target<'_>>, Vec<usize>) {
             });
             targets.len() - 1
         });
-        targets[index].asked += if charge.operation == Operation::Refund { 0 } else { charge.cost };
+        let can_be_kept = match charge.operation {
+            Operation::Refund => false,
+            Operation::IfAdmitted => charge.cost <= limit,
+            _ => true,
+        };
+        targets[index].asked += if can_be_kept { charge.cost } else { 0 };
         target_of.push(index);
     }
     (targets, target_of)

@@ -17,6 +17,8 @@ use crate::telemetry::{Metrics, Throttle};
 /// A connection carries one command at a time. Memcached allows 1,024 by default.
 const CONNECTIONS: usize = 32;
 const MAX_WAITING: usize = 16_384;
+/// After this, a restart or a proxy may have closed a connection, so it is tried before a charge is risked on it.
+const TRUSTED_IDLE: Duration = Duration::from_millis(100);
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PROBE: Duration = Duration::from_millis(500);
 
@@ -50,7 +52,8 @@ pub struct Server {
     health: Arc<Health>,
     timeout: Duration,
     metrics: Arc<Metrics>,
-    idle: Mutex<Vec<Client>>,
+    /// Each with the time of its last reply.
+    idle: Mutex<Vec<(Client, Instant)>>,
     connections: Semaphore,
     waiting: Semaphore,
 }
@@ -116,13 +119,17 @@ impl Server {
         }
         let (idle, start) = (self.idle.lock().pop(), Instant::now());
         let exchange = async {
-            let mut client = match idle {
+            let open = match idle {
+                Some((mut client, used)) if start - used > TRUSTED_IDLE => client.version().await.ok().map(|_| client),
+                idle => idle.map(|(client, _)| client),
+            };
+            let mut client = match open {
                 Some(client) => client,
                 None => self.health.connect().await?,
             };
             let reply = command(&mut client).await;
             if !client.is_closed() {
-                self.idle.lock().push(client);
+                self.idle.lock().push((client, Instant::now()));
             }
             reply
         };

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
 
+use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 use tonic::Code;
 use weir::{MemcachedOptions, StoreOptions};
@@ -152,5 +153,21 @@ fn what_it_cannot_honour_stops_the_start() {
             .output()
             .unwrap();
         assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains(cause), "{output:?}");
+    }
+}
+
+#[tokio::test]
+async fn racing_calls_with_huge_costs_give_back_only_their_own() {
+    let memcached = Memcached::start();
+    let weir = Replica::with(None, |options| options.store = store(&[&memcached]));
+    let huge = format!("user=a +{}", 1_u64 << 53);
+    for (limit, left) in [(10, 1), (1_u64 << 53, 3)] {
+        weir.rules(&user_rule(&format!("unit: day, requests_per_unit: {limit}, charge: admitted")));
+        weir.call("user=a +9").await;
+        let verdicts = join_all((0..8).map(|_| weir.decide(&huge))).await;
+        assert!(verdicts.iter().all(|verdict| !verdict.admitted));
+        let used = if limit == 10 { 9 } else { 19 };
+        assert_eq!(weir.call("user=a +0").await, format!("ok {}", limit - used));
+        assert_eq!(weir.admitted("user=a", 3).await, left);
     }
 }
