@@ -67,9 +67,9 @@ local function follow_with_tally(operation)
     least, most = math.min(least, moved[at]), math.max(most, moved[at])
   end
   local units = (operation == 'refund' or operation == 'undo') and -most or least
-  local total, overflowed = move_tally(tally_move, units)
+  local total, counted, overflowed = move_tally(tally_move, units)
   if operation ~= 'undo' then
-    reply[reply_end + 1] = (units ~= 0 and APPLIED or 0) + (overflowed and OVERFLOWED or 0)
+    reply[reply_end + 1] = (counted and APPLIED or 0) + (overflowed and OVERFLOWED or 0)
     reply[reply_end + 2], reply_end = total, reply_end + 2
   end
   tally_moves_done = tally_moves_done + 1

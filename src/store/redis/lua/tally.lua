@@ -38,8 +38,9 @@ local function total_of(k, tally, value)
   return tally.totals[value]
 end
 
---- Moves a total by some units, which may be none. Returns the total, and whether it is the overflow's.
----@type fun(move: TallyMove, units: integer): integer, boolean
+--- Moves a total by some units, which may be none. Returns the total, whether it moved, and whether it is
+--- the overflow's.
+---@type fun(move: TallyMove, units: integer): integer, boolean, boolean
 local function move_tally(move, units)
   local k, value = move.totals, move.value
   local tally = tallies[k] or { changed = move.changed, totals = {}, moved = {} }
@@ -54,11 +55,12 @@ local function move_tally(move, units)
       tally.size = tally.size + 1
     end
   end
-  if units > 0 or (units < 0 and total) then
+  local moves = units > 0 or (units < 0 and total ~= false)
+  if moves then
     total = units > 0 and add_units(total or 0, units) or take_units(total or 0, -units)
     tally.totals[value], tally.moved[value] = total, true
   end
-  return total or 0, value == OVERFLOW
+  return total or 0, moves, value == OVERFLOW
 end
 
 local function save_tallies()
