@@ -1,6 +1,7 @@
 //! Where envoyproxy/ratelimit's statistics go.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs, io};
@@ -57,8 +58,8 @@ pub struct Statistics {
     #[arg(long, env = "SANITIZE_DESCRIPTOR_METRIC_DOTS")]
     sanitize_descriptor_metric_dots: Option<Switch>,
     /// How many statistics may be named after request values
-    #[arg(long, env = "WEIR_MAX_VALUE_SERIES", default_value_t = 10_000, value_name = "COUNT")]
-    max_value_series: usize,
+    #[arg(long, env = "WEIR_MAX_VALUE_SERIES", default_value = "10000", value_name = "COUNT")]
+    max_value_series: NonZeroUsize,
 }
 
 impl Statistics {
@@ -75,7 +76,7 @@ impl Statistics {
         let has_sink = self.sends(persona) || self.is_on(self.use_prometheus);
         StatisticsOptions {
             near_limit_ratio: self.near_limit_ratio,
-            max_value_series: if has_sink { self.max_value_series.max(1) } else { 0 },
+            max_value_series: if has_sink { self.max_value_series.get() } else { 0 },
             replace_dots: self.sanitize_descriptor_metric_dots == Some(Switch::On),
         }
     }

@@ -51,7 +51,7 @@ impl Statistics {
     /// Those that are not zero. Rules whose names come out the same add up.
     fn counters(&self, series: &[Arc<Series>]) -> BTreeMap<String, u64> {
         let of_rules =
-            series.iter().flat_map(|series| named_hits(series, series.hits.each_ref().map(|count| count.get())));
+            series.iter().flat_map(|series| named_hits(series, series.hits.each_ref().map(|count| count.get()), &[]));
         let of_service = self.service_counters().into_iter().map(|(name, count)| (name.to_owned(), count));
         let mut counters = BTreeMap::new();
         for (name, count) in of_rules.chain(of_service).filter(|(_, count)| *count > 0) {
@@ -84,20 +84,20 @@ impl Statistics {
     }
 }
 
-/// Each of these counts that is not zero, with its full name.
-fn named_hits(series: &Series, counts: [u64; 7]) -> impl Iterator<Item = (String, u64)> + use<> {
-    let path = if counts == [0; 7] { String::new() } else { prefix(series) };
+/// Each of these counts that is not zero, with its full name, in which `marks` are replaced.
+fn named_hits(series: &Series, counts: [u64; 7], marks: &[char]) -> impl Iterator<Item = (String, u64)> + use<> {
+    let path = if counts == [0; 7] { String::new() } else { prefix(series, marks) };
     let counted = Hit::NAMES.into_iter().zip(counts).filter(|(_, count)| *count > 0);
     counted.map(move |(hit, count)| (format!("{path}.{hit}"), count))
 }
 
 /// What the names of a series start with. Beyond envoyproxy/ratelimit's rules, no value may end a line or start a tag.
-fn prefix(series: &Series) -> String {
+fn prefix(series: &Series, marks: &[char]) -> String {
     static IPV4: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"[0-9]{1,3}(\.[0-9]{1,3}){3}").expect("a valid pattern"));
     static TAG_START: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(^|\.)__+").expect("a valid pattern"));
     let text = String::from_utf8_lossy(&series.dotted)
-        .replace(|letter: char| letter.is_control() || ":|".contains(letter), "_");
+        .replace(|letter: char| letter.is_control() || ":|".contains(letter) || marks.contains(&letter), "_");
     let text = IPV4.replace_all(&text, |address: &Captures<'_>| address[0].replace('.', "_"));
     let text = if series.from_request { TAG_START.replace_all(&text, "${1}_") } else { text };
     format!("ratelimit.service.rate_limit.{text}")

@@ -143,9 +143,9 @@ impl Sender {
         let is_plain = matches!(self.options.dialect, Dialect::Statsd);
         self.sent.series.retain(|_, (series, sent)| {
             let in_use = Arc::strong_count(series) > 1;
-            let hits = named_hits(series, std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get())));
+            let counts = std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get()));
             let marks: &[char] = if is_plain && series.from_request { &TAG_MARKS } else { &[] };
-            changes.extend(hits.map(|(name, count)| (name.replace(marks, "_"), count)));
+            changes.extend(named_hits(series, counts, marks));
             in_use
         });
         let service = self.statistics.service_counters().into_iter().zip(&mut self.sent.service);

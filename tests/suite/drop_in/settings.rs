@@ -87,6 +87,7 @@ async fn a_setting_that_cannot_be_honoured_stops_the_start_and_is_named() {
         ("GRPC_CLIENT_TLS_CACERT", &server.key, &server.key),
         ("GRPC_CLIENT_TLS_SAN", "envoy.test", "GRPC_CLIENT_TLS_SAN needs GRPC_CLIENT_TLS_CACERT"),
         ("GRPC_SERVER_USE_TLS", "yes", "grpc-server-use-tls"),
+        ("WEIR_MAX_VALUE_SERIES", "0", "max-value-series"),
         ("GRPC_MAX_CONNECTION_AGE", "soon", "expected a duration"),
         ("CONFIG_TYPE", "GRPC_XDS_DELTA", "GRPC_XDS_SOTW"),
         ("CONFIG_GRPC_XDS_SERVER_URL", "127.0.0.1:port", "CONFIG_GRPC_XDS_SERVER_URL"),

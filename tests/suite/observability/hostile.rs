@@ -47,7 +47,9 @@ fn rules() -> String {
 
 /// Sends each text once as a value and once as a domain, and returns how many texts there are.
 async fn send_texts(weir: &Weir) -> u64 {
-    let texts: [&[u8]; 15] = [
+    let texts: [&[u8]; 17] = [
+        b"a.,,forged=2",
+        b"##forged=2",
         b"a\nforged:1|c\n",
         b"a\r\nforged 1\n# TYPE forged counter",
         b"a\",forged=\"1\"} 1",

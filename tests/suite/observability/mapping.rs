@@ -101,6 +101,23 @@ async fn a_timer_is_a_summary_with_the_files_quantiles() {
 }
 
 #[tokio::test]
+async fn the_forms_that_envoy_gateway_writes_give_its_labels() {
+    let page = mapped_by(
+        r#"
+mappings:
+  - {match: "ratelimit.service.rate_limit.*.*.total_hits", name: hits, timer_type: histogram, labels: {domain: "$1", key1: "$2"}}
+  - match: 'ratelimit\.service\.rate_limit\.([^\.]*)\.([^\.]*)\.([^\.]*)(\..*)?\.total_hits'
+    match_type: regex
+    name: hits
+    timer_type: histogram
+    labels: {domain: "$1", key1: "$2", key2: "$3"}
+"#,
+    )
+    .await;
+    page.assert_has(&[r#"hits{domain="d",key1="user"} 3"#, r#"hits{domain="d",key1="plan_pro",key2="user"} 2"#]);
+}
+
+#[tokio::test]
 async fn an_empty_file_maps_nothing() {
     mapped_by("").await.assert_has(&["ratelimit_service_rate_limit_d_user_total_hits 3"]);
 }
