@@ -10,6 +10,7 @@ use hashbrown::HashMap;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::Outcome;
+use crate::workloads::Protocol;
 
 /// As Envoy sends them.
 const HEADERS: [(&str, &str); 10] = [
@@ -42,7 +43,7 @@ impl<T: Read + Write> Transport for T {}
 pub struct Client {
     socket: TcpStream,
     transport: Box<dyn Transport>,
-    is_json: bool,
+    protocol: Protocol,
     is_tls: bool,
     unsent: Vec<u8>,
     unread: Vec<u8>,
@@ -54,7 +55,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(port: u16, is_json: bool, tls: Option<&Arc<ClientConfig>>) -> Outcome<Self> {
+    pub fn connect(port: u16, protocol: Protocol, tls: Option<&Arc<ClientConfig>>) -> Outcome<Self> {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
         let transport: Box<dyn Transport> = match tls {
@@ -70,7 +71,7 @@ impl Client {
         let mut client = Self {
             socket,
             transport,
-            is_json,
+            protocol,
             is_tls: tls.is_some(),
             unsent,
             unread,
@@ -79,7 +80,7 @@ impl Client {
             may_send: 65_535,
             received: 0,
         };
-        if !is_json {
+        if protocol != Protocol::Json {
             client.unsent.extend(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
             client.frame(Frame::Settings, 0, 0, &[]);
             client.frame(Frame::WindowUpdate, 0, 0, &(2 * WINDOW_STEP).to_be_bytes());
@@ -97,11 +98,11 @@ impl Client {
 
     /// `body` is JSON, or a gRPC message of under 4 KiB with its prefix.
     pub fn send(&mut self, body: &[u8], due: Instant) -> io::Result<()> {
-        if self.is_json {
+        if self.protocol == Protocol::Json {
             write!(self.unsent, "POST /json HTTP/1.1\r\nhost: weir\r\ncontent-length: {}\r\n\r\n", body.len())?;
             self.unsent.extend(body);
         } else {
-            let first_block = (self.last_stream == 0).then(first_header_block);
+            let first_block = (self.last_stream == 0).then(|| first_header_block(self.protocol));
             self.last_stream = if self.last_stream == 0 { 1 } else { self.last_stream + 2 };
             self.frame(
                 Frame::Headers,
@@ -135,7 +136,8 @@ impl Client {
             }
             unread.extend(&scratch[..count]);
             let mut rest = &unread[..];
-            while let Some((after, ended)) = if self.is_json { self.read_response(rest) } else { self.read_frame(rest) }
+            while let Some((after, ended)) =
+                if self.protocol == Protocol::Json { self.read_response(rest) } else { self.read_frame(rest) }
             {
                 rest = after;
                 if let Some((due, verdict)) = ended.and_then(|stream| self.open.remove(&stream)) {
@@ -213,11 +215,15 @@ const END_HEADERS: u8 = 4;
 /// The tag of the response's first field.
 const OVERALL_CODE: u8 = 8;
 
-fn first_header_block() -> Vec<u8> {
+fn first_header_block(protocol: Protocol) -> Vec<u8> {
+    let mut headers = HEADERS;
+    if protocol == Protocol::GrpcThroughTonic {
+        headers[7] = ("grpc-encoding", "identity");
+    }
     let literal = |(name, value): &(&str, &str)| {
         [&[0x40, name.len() as u8], name.as_bytes(), &[value.len() as u8], value.as_bytes()].concat()
     };
-    LATER_HEADER_BLOCK[..2].iter().copied().chain(HEADERS[2..].iter().flat_map(literal)).collect()
+    LATER_HEADER_BLOCK[..2].iter().copied().chain(headers[2..].iter().flat_map(literal)).collect()
 }
 
 fn if_ready<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -34,8 +34,7 @@ pub struct Load<'a> {
 
 impl<'a> Load<'a> {
     pub fn connect(workload: &'a Workload, port: u16, tls: Option<&Arc<ClientConfig>>) -> Outcome<Self> {
-        let clients =
-            (0..workload.connections).map(|_| Client::connect(port, workload.protocol == Protocol::Json, tls));
+        let clients = (0..workload.connections).map(|_| Client::connect(port, workload.protocol, tls));
         Ok(Self {
             workload,
             clients: clients.collect::<Outcome<_>>()?,

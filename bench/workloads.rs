@@ -13,6 +13,8 @@ pub enum Store {
 pub enum Protocol {
     Grpc,
     GrpcOverTls,
+    /// With a header that makes Weir leave the call to tonic.
+    GrpcThroughTonic,
     Json,
 }
 
@@ -134,6 +136,7 @@ fn features() -> Vec<Workload> {
     let named = |name| Workload { name, for_peers: false, ..one() };
     let mut all: Vec<_> = [
         named("fixed_window"),
+        Workload { protocol: Protocol::GrpcThroughTonic, ..named("tonic") },
         Workload { limit_keys: ", algorithm: sliding_window", ..named("sliding_window") },
         Workload { limit_keys: ", algorithm: sliding_log", limit: 100_000, ..named("sliding_log") },
         Workload { limit_keys: ", algorithm: token_bucket", ..named("token_bucket") },

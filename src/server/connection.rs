@@ -103,7 +103,8 @@ impl Handlers {
 /// A connection's errors are its peer's business, so they are not reported.
 async fn accept_calls(connection: &mut h2::server::Connection<Box<dyn Stream>, Bytes>, grpc: &Arc<Grpc>) {
     while let Some(Ok((request, respond))) = connection.accept().await {
-        tokio::spawn(direct::answer(grpc.clone(), request, respond));
+        // Boxed, because the runtime copies a whole future at each change of its state.
+        tokio::spawn(Box::pin(direct::answer(grpc.clone(), request, respond)));
     }
 }
 

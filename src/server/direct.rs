@@ -1,4 +1,4 @@
-//! Answers the usual `ShouldRateLimit` call straight on h2, which saves a third of the service's CPU.
+//! Answers the usual `ShouldRateLimit` call straight on h2, without tonic's layers. docs/performance.md has the gain.
 //!
 //! The usual call is one uncompressed message in one frame. Anything else goes to tonic, with what was read of it.
 
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytes::{BufMut, Bytes};
 use h2::RecvStream;
 use h2::server::SendResponse;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Request, Response};
 use prost::Message;
 use tonic::Status;
@@ -19,13 +19,15 @@ use crate::proto::RateLimitResponse;
 
 const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
+static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
 
 pub async fn answer(grpc: Arc<Grpc>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
     let (head, mut body) = request.into_parts();
     let mut read = Vec::new();
-    if head.uri.path() == PATH && !head.headers.contains_key("grpc-encoding") {
+    if head.uri.path() == PATH && !head.headers.contains_key(&GRPC_ENCODING) {
         let Some(first) = next_frame(&mut body).await.transpose().ok() else { return };
         let first = first.unwrap_or_default();
         match first.split_first_chunk() {

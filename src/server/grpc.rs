@@ -11,6 +11,7 @@ use h2::{Reason, RecvStream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::HeaderMap;
 use hyper::body::{Body as _, Frame};
+use hyper::header::HeaderName;
 use hyper::http::request::Parts;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -23,6 +24,8 @@ use crate::limiter::{CallError, Request};
 use crate::proto::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
 use crate::proto::{DESCRIPTOR_SET, RateLimitRequest, RateLimitResponse};
 use crate::telemetry::Interface;
+
+static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
 pub struct Grpc {
     pub service: Arc<Service>,
@@ -99,7 +102,7 @@ impl Service {
         headers: &HeaderMap,
         message: RateLimitRequest,
     ) -> Result<RateLimitResponse, Status> {
-        let timeout = headers.get("grpc-timeout").and_then(|value| parse_timeout(value.as_bytes()));
+        let timeout = headers.get(&GRPC_TIMEOUT).and_then(|value| parse_timeout(value.as_bytes()));
         let request = Request { timeout, ..message.into() };
         let decision = self.decide(&request, Interface::Grpc, self.begin_span(headers)).await?;
         Ok(self.reply.build(&request, &decision))

@@ -13,6 +13,8 @@ use crate::server::Endpoint;
 use crate::store::redis::Secret;
 
 /// More workers only split the calls that could share an EVAL, and Redis has one thread.
+/// A worker rests while Redis decides its calls, and a second one fills that gap.
+const WORKERS_PER_CPU: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 const MAX_DEFAULT_WORKERS: NonZeroUsize = NonZeroUsize::new(4).unwrap();
 
 #[derive(Debug, Args)]
@@ -39,7 +41,7 @@ pub struct Listen {
     /// Needed for whatever changes state or shows subjects. Off loopback, those are refused without one
     #[arg(long, env = "WEIR_ADMIN_TOKEN", value_name = "TOKEN")]
     pub admin_token: Option<Secret>,
-    /// Threads that serve calls [default: the CPUs allowed, at most 4]
+    /// Threads that serve calls [default: 2 for each CPU allowed, at most 4]
     #[arg(long, env = "WEIR_WORKERS", value_name = "COUNT")]
     workers: Option<NonZeroUsize>,
     /// How long to keep serving after SIGTERM, while reporting unhealthy
@@ -63,7 +65,8 @@ impl Listen {
     }
 
     pub fn workers(&self) -> NonZeroUsize {
-        self.workers.unwrap_or_else(|| available_parallelism().unwrap_or(NonZeroUsize::MIN).min(MAX_DEFAULT_WORKERS))
+        let cpus = available_parallelism().unwrap_or(NonZeroUsize::MIN);
+        self.workers.unwrap_or(cpus.saturating_mul(WORKERS_PER_CPU).min(MAX_DEFAULT_WORKERS))
     }
 }
 
