@@ -49,7 +49,7 @@ async fn assert_shared(first: &Weir, second: &Weir) {
 
 #[tokio::test]
 async fn they_reach_a_second_replica_under_the_documented_acl() {
-    let redis = Redis::start_with("redis-server", &documented_acl("user weir on"));
+    let redis = Redis::start_with("redis-server", documented_acl("user weir on"));
     let env = [("REDIS_AUTH", "weir:PASSWORD"), ("CACHE_KEY_PREFIX", "weir:")];
     let [first, second] = [(); 2].map(|()| Weir::serve_on(&redis, &two_per_user(), &env));
     assert_shared(&first, &second).await;
