@@ -55,7 +55,7 @@ impl Reading {
     /// The time until the counter is unused. A fixed window reports its end even if it already is.
     pub fn until_unused(&self, terms: &Terms) -> Millis {
         let unused_at = match (self.state, *terms) {
-            (_, Terms::FixedWindow { end, .. }) => end,
+            (_, Terms::FixedWindow { end, .. }) => self.after_now(end),
             _ if self.measure(terms).0 == 0 => 0,
             (Snapshot::SlidingWindow(state), Terms::SlidingWindow { window, .. }) => state.falls_to(0, window),
             (Snapshot::SlidingLog(log), Terms::SlidingLog { window, .. }) => log.newest + window,
@@ -68,7 +68,7 @@ impl Reading {
     /// The time until `demand` units fit, or one window if they never can.
     pub fn until_room(&self, terms: &Terms, demand: u64) -> Millis {
         let (fits_at, window) = match (self.state, *terms) {
-            (_, Terms::FixedWindow { end, .. }) => (Some(end), 0),
+            (_, Terms::FixedWindow { end, .. }) => (Some(self.after_now(end)), 0),
             (Snapshot::SlidingWindow(state), Terms::SlidingWindow { limit, window }) => {
                 (limit.checked_sub(demand).map(|level| state.falls_to(level, window)), window)
             }
@@ -79,6 +79,11 @@ impl Reading {
             _ => mismatch(),
         };
         fits_at.map_or(window, |at| at.saturating_sub(self.now))
+    }
+
+    /// A call can reach the store just after the window it was planned in, and its reset must still not be 0.
+    fn after_now(&self, end: Millis) -> Millis {
+        end.max(self.now + 1)
     }
 
     /// How long a leaky bucket holds the call that it has just admitted.
@@ -102,5 +107,17 @@ impl Reading {
             Snapshot::Bucket { bucket, .. } => &mut bucket.used,
         };
         *held = held.saturating_sub(units);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_that_ended_on_the_way_to_the_store_still_has_a_reset() {
+        let late = Reading { state: Snapshot::FixedWindow(1), now: 1_002, room: false, applied: false, tally: None };
+        let terms = Terms::FixedWindow { limit: 1, end: 1_000 };
+        assert_eq!((late.until_unused(&terms), late.until_room(&terms, 1)), (1, 1));
     }
 }
