@@ -1,8 +1,7 @@
 //! The patterns of one key, of which the first that matches wins.
 
 use aho_corasick::AhoCorasick;
-use hashbrown::HashMap;
-use smallvec::SmallVec;
+use hashbrown::{HashMap, HashSet};
 
 use super::wildcard::Wildcard;
 
@@ -67,10 +66,8 @@ impl Patterns {
         let place = match &self.index {
             None => (0..self.all.len()).find(matches),
             Some(index) => {
-                let mut present: SmallVec<[usize; 8]> =
+                let present: HashSet<usize> =
                     index.pieces.find_overlapping_iter(value).map(|found| found.pattern().as_usize()).collect();
-                present.sort_unstable();
-                present.dedup();
                 let firsts =
                     present.iter().filter_map(|&piece| index.patterns_of_piece[piece].iter().copied().find(matches));
                 firsts.chain(index.catch_all).min()

@@ -13,7 +13,7 @@ use prost::Message;
 use tonic::Status;
 
 use super::Service;
-use super::codec::{MAX_MESSAGE_BYTES, decode_request};
+use super::codec::decode_request;
 use super::grpc::{Grpc, next_frame};
 use crate::proto::RateLimitResponse;
 
@@ -31,10 +31,6 @@ pub async fn answer(grpc: Arc<Grpc>, request: Request<RecvStream>, respond: Send
         let Some(first) = next_frame(&mut body).await.transpose().ok() else { return };
         let first = first.unwrap_or_default();
         match first.split_first_chunk() {
-            // tonic would call this OUT_OF_RANGE.
-            Some((&[_, a, b, c, d], _)) if u32::from_be_bytes([a, b, c, d]) as usize > MAX_MESSAGE_BYTES => {
-                return refuse(respond, Status::invalid_argument("a message may be at most 16 MiB"));
-            }
             Some((&[0, a, b, c, d], message)) if u32::from_be_bytes([a, b, c, d]) as usize == message.len() => {
                 // Some clients end the stream with a frame of its own.
                 let next = if body.is_end_stream() { None } else { next_frame(&mut body).await };

@@ -58,7 +58,10 @@ impl Grpc {
         let unread = stream::unfold(body, |mut body| async { Some((next_frame(&mut body).await?, body)) });
         let frames = stream::iter(read).map(Ok).chain(unread).map_ok(Frame::data).boxed();
         let request = hyper::Request::from_parts(head, Body::new(StreamBody::new(frames)));
-        let Ok(response) = self.routes.clone().oneshot(request).await;
+        let Ok(mut response) = self.routes.clone().oneshot(request).await;
+        if Status::from_header_map(response.headers()).is_some_and(|status| status.code() == Code::OutOfRange) {
+            response = Status::invalid_argument("a message may be at most 16 MiB").into_http();
+        }
         // An error here means that the caller has left.
         let _ = relay(response, respond).await;
     }

@@ -80,7 +80,10 @@ async fn on_verdicts_compression_malformed_frames_and_errors() {
     ] {
         assert_eq!(reply(&weir, headers, &body).await.0["grpc-status"], status, "{headers:?} {body:?}");
     }
-    assert_eq!(exchange(&weir, &[], &[b"\0\x01\0\0\x01x"]).await.0["grpc-status"], "3", "a message over 16 MiB");
+    let oversized = b"\0\x01\0\0\x01x";
+    for headers in [none, &[("grpc-encoding", "identity")]] {
+        assert_eq!(exchange(&weir, headers, &[oversized]).await.0["grpc-status"], "3", "a message over 16 MiB");
+    }
 
     let weir = Weir::serve(&limits(RULES), &[("REDIS_URL", &format!("127.0.0.1:{}", free_port()))]);
     assert_eq!(reply(&weir, &[], &framed(0, &call)).await.0["grpc-status"], "14");
