@@ -10,7 +10,7 @@ use prost::encode_length_delimiter;
 use rustls::ClientConfig;
 
 use crate::Outcome;
-use crate::client::{Client, Verdict};
+use crate::client::Client;
 use crate::workloads::{Protocol, Workload};
 
 /// How long the last answers may take before they count as failed.
@@ -83,7 +83,7 @@ impl<'a> Load<'a> {
             for (client, _) in self.clients.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
                 let mut arrival = None;
                 client.receive(&mut scratch, |due, verdict| {
-                    *if verdict == Verdict::Failed { &mut account.failed } else { &mut account.answered } += 1;
+                    *if verdict == self.workload.verdict { &mut account.answered } else { &mut account.failed } += 1;
                     account.latency += (*arrival.get_or_insert_with(Instant::now) - due).as_micros() as u64;
                 })?;
             }

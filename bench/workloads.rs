@@ -1,6 +1,8 @@
 //! What is measured. Unless a workload says otherwise: fixed windows, limits that are never reached,
 //! 100,000 subjects drawn at random, and 4 connections with 32 calls in flight on each.
 
+use crate::client::Verdict;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Store {
     Redis,
@@ -24,7 +26,7 @@ pub enum Extra {
     Nothing,
     Exceptions(usize),
     Collector,
-    /// Every second.
+    /// A second apart.
     Scrapes,
     Reloads,
 }
@@ -37,6 +39,8 @@ pub struct Workload {
     /// Each descriptor's key and value. `#` stands for the subject's number, and `@` for it as an IPv4 address.
     pub descriptors: Vec<(&'static str, &'static str)>,
     pub limit: u64,
+    /// After the warm-up, any other answer counts as failed.
+    pub verdict: Verdict,
     /// Further keys for each rule's `rate_limit`, and for the rule.
     pub limit_keys: &'static str,
     pub rule_keys: &'static str,
@@ -83,6 +87,7 @@ pub fn one() -> Workload {
         for_peers: true,
         descriptors: vec![("user", "#")],
         limit: 1_000_000_000,
+        verdict: Verdict::Admitted,
         limit_keys: "",
         rule_keys: "",
         more_rules: (0, exact),
@@ -122,7 +127,7 @@ pub fn all() -> Vec<Workload> {
     all.extend(on_both_stores(three()));
     all.extend([
         Workload { name: "hot", subjects: 1, ..one() },
-        Workload { name: "flood", subjects: 20, limit: 10, ..one() },
+        Workload { name: "flood", subjects: 20, limit: 10, verdict: Verdict::Refused, ..one() },
         Workload { name: "debug", environment: vec![("LOG_LEVEL", "debug")], ..one() },
         Workload { name: "serial", connections: 1, in_flight: 1, ..one() },
         Workload { name: "steady", pace: Some(5_000), ..three() },
