@@ -30,7 +30,13 @@ ENVIRONMENTS: dict[str, tuple[list[str], dict[str, str]]] = {
 }
 
 # Programs that conda-forge lacks, and their Debian packages.
-DEBIAN_PROGRAMS = {"chromedriver": "chromium-driver", "memcached": "memcached", "promtool": "prometheus", "php": "php-cli", "phpcs": "php-codesniffer"}
+DEBIAN_PROGRAMS = {
+    "chromedriver": "chromium-driver",
+    "memcached": "memcached",
+    "promtool": "prometheus",
+    "php": "php-cli",
+    "phpcs": "php-codesniffer",
+}
 
 
 def install_debian_programs() -> None:
