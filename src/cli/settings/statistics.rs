@@ -24,7 +24,7 @@ pub struct Statistics {
     /// Send to DogStatsD over UDP instead
     #[arg(long, env = "USE_DOG_STATSD")]
     use_dog_statsd: Option<Switch>,
-    /// Each needs DOG_STATSD_MOGRIFIER_<NAME>_PATTERN and _NAME, and may have _TAGS
+    /// Each needs `DOG_STATSD_MOGRIFIER_<NAME>_PATTERN` and _NAME, and may have _TAGS
     #[arg(long, env = "USE_DOG_STATSD_MOGRIFIERS", value_delimiter = ',', value_name = "NAME,...")]
     use_dog_statsd_mogrifiers: Vec<String>,
     #[arg(long, env = "STATSD_HOST", default_value = "localhost", value_name = "HOST")]
