@@ -6,6 +6,7 @@
 //! - To decide several limits at once, by the rules of a limits file, use a [`Limiter`].
 //!
 //! Both count in this process, unless their [`Options`] name a store. Both need a Tokio runtime.
+//! Turn off the default feature `server` to build the library alone.
 //!
 //! ```
 //! use weir::{Descriptor, Limiter, Options, Request, Rules};
@@ -25,34 +26,56 @@
 //! ```
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "server"), allow(dead_code, unused_imports, reason = "the server uses them"))]
 
-mod admin;
+// Each folder imports only from those before it here. The loose files are plumbing that knows nothing of limits.
+mod model;
+
 mod algorithm;
+
+mod decide;
+
+mod store;
+
+mod config;
+
+mod limiter;
+
+#[cfg(feature = "server")]
+mod check;
+
+#[cfg(feature = "server")]
+mod telemetry;
+
+#[cfg(feature = "server")]
+mod operate;
+
+#[cfg(feature = "server")]
+mod server;
+
+#[cfg(feature = "server")]
 #[doc(hidden)]
 pub mod cli;
-mod clock;
-mod config;
-mod exceptions;
-mod guard;
-mod limiter;
+
+mod instruments;
 mod net;
-mod proto;
-mod rules;
-mod server;
-mod store;
-mod telemetry;
+mod throttle;
 mod tls;
 
-pub use algorithm::Unit;
-pub use clock::Clock;
-pub use config::{ConfigError, Defaults};
-pub use guard::{Guard, Rate, Refusal};
-pub use limiter::{
-    CallError, Decision, Descriptor, Entry, LimitStatus, Limiter, Options, Override, Request, Status, StoreOptions,
-    TallyStatus,
+pub use config::ConfigError;
+pub use limiter::{Guard, Limiter, Options, Rate, Refusal, StoreOptions};
+#[doc(hidden)]
+pub use model::Exception;
+pub use model::{
+    Algorithm, CallError, Charging, Clock, Decision, Defaults, Descriptor, Entry, LimitStatus, OnStoreFailure,
+    Override, Request, Rules, ShardBy, Status, StoreError, TallyStatus, Unit,
 };
-pub use rules::{Algorithm, Charging, OnStoreFailure, Rules, ShardBy};
-pub use store::StoreError;
 pub use store::memcached::MemcachedOptions;
+#[doc(hidden)]
+pub use store::redis::scripts_to_lint;
 pub use store::redis::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
 pub use tls::ClientTls;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

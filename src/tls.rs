@@ -53,8 +53,7 @@ impl ClientTls {
 
     pub(crate) fn load(&self) -> Result<ClientConfig, TlsError> {
         let mut roots = SYSTEM_ROOTS.clone();
-        let given = self.ca.as_deref().map(read_certificates).transpose()?.unwrap_or_default();
-        given.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+        let given = self.ca.as_deref().map(|path| add_authorities(&mut roots, path)).transpose()?.unwrap_or_default();
         let roots = Arc::new(roots);
         let checker = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider()).build()?;
         let verifier = ServerCheck { roots, given, checker, checks_name: !self.skip_hostname_check };
@@ -87,6 +86,13 @@ pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Tl
         .map_err(|source| TlsError::Pem { path: path.to_owned(), source })
 }
 
+/// Trusts the certificates of a CA file, and returns them.
+pub fn add_authorities(roots: &mut RootCertStore, path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let given = read_certificates(path)?;
+    given.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+    Ok(given)
+}
+
 pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
     PrivateKeyDer::from_pem_file(path).map_err(|source| TlsError::Pem { path: path.to_owned(), source })
 }
@@ -100,7 +106,7 @@ pub fn is_given_authority(
     given: &[CertificateDer<'_>],
 ) -> bool {
     let rustls::Error::InvalidCertificate(CertificateError::Other(cause)) = refusal else { return false };
-    cause.to_string() == "CaUsedAsEndEntity" && given.contains(certificate)
+    matches!(cause.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) && given.contains(certificate)
 }
 
 #[derive(Debug)]
@@ -120,8 +126,8 @@ impl ServerCertVerifier for ServerCheck {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let (parsed, algorithms) =
-            (ParsedCertificate::try_from(certificate)?, provider().signature_verification_algorithms);
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        let algorithms = provider().signature_verification_algorithms;
         match verify_server_cert_signed_by_trust_anchor(&parsed, &self.roots, intermediates, now, algorithms.all) {
             Err(refusal) if is_given_authority(&refusal, certificate, &self.given) => {}
             chain => chain?,

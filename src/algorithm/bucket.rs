@@ -2,133 +2,223 @@
 //!
 //! Fractions of a unit are kept as a remainder over the window's length, so no rate drifts.
 
-use super::{MAX_WINDOW, add_units, narrow, wide_product};
-use crate::clock::Millis;
+use super::{Counting, KeySuffix, Measure, Receipt, add_units, narrow, wide_product};
+use crate::model::{Limit, MAX_WINDOW, Millis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BucketTerms {
-    /// Units drained per window.
-    pub rate: u64,
-    pub window: Millis,
-    /// Units beyond this are overshoot, forgotten one window after the last charge.
-    pub size: u64,
-    /// For a leaky bucket, how long this call may wait for the units ahead of it to drain.
-    pub patience: Option<Millis>,
-}
-
-impl BucketTerms {
-    pub fn token(rate: u64, window: Millis, burst: u64) -> Self {
-        Self { rate, window, size: if rate == 0 { 0 } else { burst }, patience: None }
-    }
-
-    pub fn leaky(rate: u64, window: Millis, max_delay: Millis, patience: Millis) -> Self {
-        let longest_queue = narrow(wide_product(rate, max_delay).div_ceil(window.into()) + 1);
-        Self { patience: Some(patience.min(max_delay)), ..Self::token(rate, window, longest_queue) }
-    }
-
-    /// What drains in `elapsed`: whole units, and a remainder over the window's length.
-    pub fn drained_in(&self, elapsed: Millis) -> (u64, u64) {
-        let (parts, window) = (wide_product(self.rate, elapsed), u128::from(self.window));
-        (narrow(parts / window), (parts % window) as u64)
-    }
-}
-
-/// It held `used - part / window` units at `stamp`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bucket {
+    /// Units drained per window.
+    rate: u64,
+    window: Millis,
+    /// Units beyond this are overshoot, forgotten one window after the last charge.
+    size: u64,
+    /// For a leaky bucket, how long this call may wait for the units ahead of it to drain.
+    patience: Option<Millis>,
+}
+
+/// The bucket held `used - part / window` units at `stamp`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Contents {
     /// The time of the last charge.
-    pub stamp: Millis,
-    pub used: u64,
-    pub part: u64,
+    stamp: Millis,
+    used: u64,
+    part: u64,
     /// How many windows the state lasts. Stored, so that a lowered rate cannot outlive the key.
-    pub life: u64,
+    life: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Summary {
+    contents: Contents,
+    /// All units ever charged, wrapping. Only a store that can undo keeps it.
+    total: u64,
+}
+
+/// Whole units, and a remainder over the window's length.
+#[derive(Default)]
+struct Drained {
+    units: u64,
+    part: u64,
 }
 
 impl Bucket {
-    fn without_overshoot(self, terms: &BucketTerms) -> Self {
-        if self.used > terms.size { Self { used: terms.size, part: 0, ..self } } else { self }
+    /// Whether more drains in a millisecond than it can hold, so that it admits less than its rate.
+    pub fn is_too_small(&self) -> bool {
+        self.size < self.drained_in(1).units
     }
 
-    /// The state at `stamp`, as it counts at `now`.
-    fn remembered(self, terms: &BucketTerms, now: Millis) -> Self {
-        if now >= self.stamp + terms.window { self.without_overshoot(terms) } else { self }
+    fn drained_in(&self, elapsed: Millis) -> Drained {
+        let parts = wide_product(self.rate, elapsed);
+        let window = u128::from(self.window);
+        Drained { units: narrow(parts / window), part: (parts % window) as u64 }
     }
 
-    /// The state at `now`. Time never runs backwards for a counter.
-    fn at(self, terms: &BucketTerms, now: Millis) -> Self {
-        let stamp = now.max(self.stamp);
-        let empty = Self { stamp, ..Self::default() };
-        if now >= self.end(terms) {
+    /// For a leaky bucket that drains at all, what it drains while this call may wait.
+    fn drained_while_waiting(&self) -> Option<Drained> {
+        self.patience.filter(|_| self.rate > 0).map(|patience| self.drained_in(patience))
+    }
+
+    fn without_overshoot(&self, contents: Contents) -> Contents {
+        if contents.used > self.size { Contents { used: self.size, part: 0, ..contents } } else { contents }
+    }
+
+    /// The contents at their stamp, as they count at `now`.
+    fn remembered(&self, contents: Contents, now: Millis) -> Contents {
+        if now >= contents.stamp + self.window { self.without_overshoot(contents) } else { contents }
+    }
+
+    /// The contents at `now`. Time never runs backwards for a counter.
+    fn advanced(&self, contents: Contents, now: Millis) -> Contents {
+        let stamp = now.max(contents.stamp);
+        let empty = Contents { stamp, ..Contents::default() };
+        if now >= self.end(&contents) {
             return empty;
         }
-        let before = self.remembered(terms, now);
-        let (whole, part) = terms.drained_in(stamp - self.stamp);
-        let parts = before.part + part;
-        match before.used.saturating_sub(whole + parts / terms.window) {
+        let before = self.remembered(contents, now);
+        let drained = self.drained_in(stamp - contents.stamp);
+        let parts = before.part + drained.part;
+        match before.used.saturating_sub(drained.units + parts / self.window) {
             0 => empty,
-            used => Self { stamp, used, part: parts % terms.window, life: self.life },
+            used => Contents { stamp, used, part: parts % self.window, life: contents.life },
         }
     }
 
-    pub fn end(self, terms: &BucketTerms) -> Millis {
-        self.stamp + self.life * terms.window
+    /// The first moment at which it holds at most so many parts of a unit.
+    fn drains_to(&self, contents: Contents, parts: u128) -> Millis {
+        let by_draining = self.time_to_drain(contents, parts);
+        let by_forgetting = self.time_to_drain(self.without_overshoot(contents), parts).max(self.window);
+        (contents.stamp + by_draining.min(by_forgetting)).min(self.end(&contents))
     }
 
-    /// The level and capacity. A leaky bucket holds what drains within the call's patience, and the call.
-    pub fn measure(self, terms: &BucketTerms, now: Millis) -> (u64, u64) {
-        let state = self.at(terms, now);
-        let capacity = match terms.patience {
-            Some(patience) if terms.rate > 0 => {
-                let (whole, part) = terms.drained_in(patience);
-                add_units(whole, (part + state.part) / terms.window + 1)
-            }
-            _ => terms.size,
+    fn time_to_drain(&self, contents: Contents, down_to_parts: u128) -> Millis {
+        let excess = wide_product(contents.used, self.window).saturating_sub(u128::from(contents.part) + down_to_parts);
+        match self.rate {
+            _ if excess == 0 => 0,
+            0 => MAX_WINDOW,
+            rate => narrow(excess.div_ceil(rate.into())),
+        }
+    }
+}
+
+impl Counting for Bucket {
+    type State = Contents;
+    type Snapshot = Summary;
+
+    const LUA: &str = include_str!("bucket.lua");
+    const WEIGHT: usize = 2;
+
+    fn new(limit: &Limit, _: Millis, patience: Millis) -> Self {
+        let rate = limit.requests;
+        let window = limit.window.length();
+        let longest_queue = |max_delay| narrow(wide_product(rate, max_delay).div_ceil(window.into()) + 1);
+        let size = limit.max_delay.map(longest_queue).or(limit.burst).filter(|_| rate > 0).unwrap_or(0);
+        Self { rate, window, size, patience: limit.max_delay.map(|max_delay| max_delay.min(patience)) }
+    }
+
+    fn key_suffix(&self) -> KeySuffix {
+        KeySuffix::Letters(if self.patience.is_some() { "lb" } else { "tb" })
+    }
+
+    /// A turn in a leaky bucket needs one, since the cost delays only the calls behind.
+    fn room_needed(&self, cost: u64) -> u64 {
+        if self.patience.is_some() { 1 } else { cost.max(1) }
+    }
+
+    /// A call that can wait less long has no more room.
+    fn is_at_most(&self, other: &Self) -> bool {
+        self.patience <= other.patience && *self == Self { patience: self.patience, ..*other }
+    }
+
+    /// A leaky bucket has room for what drains within the call's patience, and for the call.
+    fn measure(&self, contents: &Contents, now: Millis) -> Measure {
+        let contents = self.advanced(*contents, now);
+        let capacity = match self.drained_while_waiting() {
+            Some(drained) => add_units(drained.units, (drained.part + contents.part) / self.window + 1),
+            None => self.size,
         };
-        (state.used, capacity)
+        Measure { level: contents.used, capacity }
     }
 
-    pub fn charge(&mut self, terms: &BucketTerms, now: Millis, cost: u64) {
-        *self = self.at(terms, now);
-        self.used = add_units(self.used, cost);
-        let windows_to_drain = self.used.min(terms.size).div_ceil(terms.rate.max(1));
-        self.life = windows_to_drain.clamp(1, MAX_WINDOW / terms.window);
+    fn charge(&self, contents: &mut Contents, now: Millis, cost: u64) {
+        *contents = self.advanced(*contents, now);
+        contents.used = add_units(contents.used, cost);
+        let windows_to_drain = contents.used.min(self.size).div_ceil(self.rate.max(1));
+        contents.life = windows_to_drain.clamp(1, MAX_WINDOW / self.window);
     }
 
     /// Leaves the stamp alone, so that refunds do not put off forgetting an overshoot.
-    pub fn refund(&mut self, terms: &BucketTerms, now: Millis, cost: u64) {
-        *self = self.remembered(terms, now);
-        self.used = self.used.saturating_sub(cost);
-        if self.used == 0 {
-            self.part = 0;
+    fn refund(&self, contents: &mut Contents, now: Millis, cost: u64) {
+        *contents = self.remembered(*contents, now);
+        contents.used = contents.used.saturating_sub(cost);
+        if contents.used == 0 {
+            contents.part = 0;
         }
     }
 
-    /// The first moment at which `demand` more units fit, if they ever do.
-    pub fn fits_at(self, terms: &BucketTerms, demand: u64) -> Option<Millis> {
-        let parts = match terms.patience {
-            _ if terms.rate == 0 => None,
-            Some(patience) => wide_product(terms.rate, patience).checked_sub(wide_product(demand - 1, terms.window)),
-            None => terms.size.checked_sub(demand).map(|room| wide_product(room, terms.window)),
+    fn stamp(&self, contents: &Contents) -> Option<Millis> {
+        Some(contents.stamp)
+    }
+
+    fn rewind(&self, contents: &mut Contents, now: Millis) {
+        contents.stamp = now;
+    }
+
+    fn end(&self, contents: &Contents) -> Millis {
+        contents.stamp + contents.life * self.window
+    }
+
+    fn snapshot(&self, contents: &Contents, _: Millis, _: u64) -> Summary {
+        Summary { contents: *contents, total: 0 }
+    }
+
+    fn read(&self, summary: &Summary, now: Millis) -> Measure {
+        self.measure(&summary.contents, now)
+    }
+
+    fn unused_at(&self, summary: &Summary, now: Millis) -> Millis {
+        if self.read(summary, now).level == 0 { now } else { self.drains_to(summary.contents, 0) }
+    }
+
+    fn fits_at(&self, summary: &Summary, demand: u64) -> Option<Millis> {
+        let parts = match self.patience {
+            _ if self.rate == 0 => return None,
+            Some(patience) => wide_product(self.rate, patience).checked_sub(wide_product(demand - 1, self.window))?,
+            None => wide_product(self.size.checked_sub(demand)?, self.window),
         };
-        parts.map(|parts| self.drains_to(terms, parts))
+        Some(self.drains_to(summary.contents, parts))
     }
 
-    pub fn empty_at(self, terms: &BucketTerms) -> Millis {
-        self.drains_to(terms, 0)
+    fn retry_at(&self, now: Millis) -> Millis {
+        now + self.window
     }
 
-    /// How long after the stamp the units ahead of the last `cost` have drained.
-    pub fn wait_ahead_of(self, terms: &BucketTerms, cost: u64) -> Millis {
-        self.time_to_drain(terms, wide_product(cost, terms.window))
+    /// The time that the units ahead of the call take to drain.
+    fn delay(&self, summary: &Summary, cost: u64) -> Millis {
+        let Some(patience) = self.patience else { return 0 };
+        self.time_to_drain(summary.contents, wide_product(cost, self.window)).min(patience)
     }
 
-    fn drains_to(self, terms: &BucketTerms, parts: u128) -> Millis {
-        let forgetting = self.without_overshoot(terms).time_to_drain(terms, parts).max(terms.window);
-        (self.stamp + self.time_to_drain(terms, parts).min(forgetting)).min(self.end(terms))
+    fn receipt(&self, summary: &Summary, _: Millis) -> Receipt {
+        Receipt { charged_at: summary.contents.stamp, charged_total: summary.total }
     }
 
-    fn time_to_drain(self, terms: &BucketTerms, down_to_parts: u128) -> Millis {
-        let excess = wide_product(self.used, terms.window).saturating_sub(u128::from(self.part) + down_to_parts);
-        if terms.rate == 0 && excess > 0 { MAX_WINDOW } else { narrow(excess.div_ceil(terms.rate.max(1).into())) }
+    fn deduct(&self, summary: &mut Summary, units: u64) {
+        summary.contents.used = summary.contents.used.saturating_sub(units);
+    }
+
+    fn write_terms(&self, _: u64, write: &mut impl FnMut(u64)) {
+        let while_waiting = self.drained_while_waiting();
+        write(self.rate);
+        write(self.window);
+        write(self.size);
+        write(while_waiting.is_some().into());
+        let Drained { units, part } = while_waiting.unwrap_or_default();
+        write(units);
+        write(part);
+    }
+
+    fn read_snapshot(&self, _: u64, next: &mut impl FnMut() -> Option<u64>) -> Option<Summary> {
+        let contents = Contents { stamp: next()?, used: next()?, part: next()?, life: next()? };
+        Some(Summary { contents, total: next()? })
     }
 }

@@ -1,37 +1,33 @@
 //! Pure arithmetic: what a counter holds at a moment, and what a call does to it.
 //!
-//! Every algorithm comes down to a whole-number *level* (units in use) under a
-//! *capacity*. `store/redis/lua/` mirrors the deciding half of this folder.
+//! Every algorithm comes down to a whole-number *level* (units in use) under a *capacity*. Each has a Rust file
+//! that implements [`Counting`], a Lua file beside it that does the same in Redis, and a line below.
 
 mod bucket;
-mod charge;
-mod counter;
-mod decide;
-mod reading;
+mod counting;
+mod fixed_window;
+mod registry;
 mod sliding_log;
 mod sliding_window;
-mod window;
 
-pub use bucket::{Bucket, BucketTerms};
-pub use charge::{Charge, Operation, Role, Terms, admits};
-pub use counter::Counter;
-pub use decide::decide;
-pub use reading::{Reading, Snapshot, Tallied};
-pub use sliding_log::{LogSummary, MAX_LOG_LIMIT};
-pub use sliding_window::SlidingWindow;
-pub use window::{Unit, Window};
+pub use counting::{Counting, KeySuffix, Measure, Receipt};
+pub use fixed_window::FixedWindow;
 
-use crate::clock::Millis;
+use self::bucket::Bucket;
+use self::sliding_log::SlidingLog;
+use self::sliding_window::SlidingWindow;
+use crate::model::{Algorithm, Limit, MAX_UNITS, Millis};
 
-/// Limits, costs and counts saturate here, because Lua's numbers are exact no further.
-pub const MAX_UNITS: u64 = 1 << 53;
+registry::register! {
+    FixedWindow for Algorithm::FixedWindow,
+    SlidingWindow for Algorithm::SlidingWindow,
+    SlidingLog for Algorithm::SlidingLog,
+    Bucket for Algorithm::TokenBucket | Algorithm::LeakyBucket,
+}
 
 /// How far replicas' clocks may differ. State outlives its use by this much,
 /// and a stamp further ahead than this is taken for a broken clock.
 pub const CLOCK_TOLERANCE: Millis = 5_000;
-
-/// Ten years. The script's long multiplication needs windows below 2^39 ms.
-pub const MAX_WINDOW: Millis = 3_650 * 86_400_000;
 
 fn add_units(units: u64, more: u64) -> u64 {
     (units + more).min(MAX_UNITS)

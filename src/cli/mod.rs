@@ -1,5 +1,6 @@
 //! The command line.
 
+mod choices;
 mod commands;
 mod serve;
 mod settings;
@@ -34,7 +35,7 @@ enum Action {
 /// Runs the `weir` binary.
 pub fn main() -> ExitCode {
     let program = env::args_os().next().unwrap_or_default();
-    let outcome = if Path::new(&program).file_name().is_some_and(|name| name == "ratelimit") {
+    let result = if Path::new(&program).file_name().is_some_and(|name| name == "ratelimit") {
         run_as_ratelimit()
     } else {
         match parse(command(), env::args_os()) {
@@ -42,7 +43,7 @@ pub fn main() -> ExitCode {
             Cli { action: Action::Other(command) } => return command.run(),
         }
     };
-    outcome.map_or_else(
+    result.map_or_else(
         |failure| {
             eprintln!("error: {failure}");
             ExitCode::FAILURE

@@ -9,9 +9,8 @@ use tracing::warn;
 
 use super::Failure;
 use super::settings::{ConfigSource, Persona, Settings, warn_of_unused_variables};
-use crate::config::{Defaults, LiveConfig, Watcher, xds};
-use crate::limiter::Limiter;
-use crate::server;
+use crate::server::reload::{LiveConfig, Watcher, xds};
+use crate::server::{self, App};
 use crate::telemetry::compat::{Statistics, StatsdExporter};
 use crate::telemetry::logs;
 
@@ -24,23 +23,19 @@ pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> 
     let runtime = single_threaded_runtime()?;
     let _in_runtime = runtime.enter();
 
-    let limiter = Limiter::new(settings.limiter(persona)?);
-    let options = settings.server(persona)?;
-    let live = Arc::new(LiveConfig::new(
-        limiter.fork(),
-        Defaults { store: Some(limiter.store_kind()), ..settings.rules.defaults() },
-    ));
+    let app = App::new(settings.limiter(persona)?, settings.rules.defaults(), settings.statistics.counting(persona));
+    let statistics = Arc::new(Statistics { metrics: app.metrics.clone(), tags: settings.statistics.tags()? });
+    let options = settings.server(persona, statistics.clone())?;
     let mut hangups = signal(SignalKind::hangup())?;
-    let reread = follow_config(&settings, persona, &live)?;
+    let reread = follow_config(&settings, persona, &app.config)?;
     runtime.spawn(async move {
         while hangups.recv().await.is_some() {
             let _ = reread.send(());
         }
     });
-    let statistics = Arc::new(Statistics { limiter, config: live, tags: settings.statistics.tags()? });
     let statsd = settings.statistics.statsd(persona)?;
-    let _statsd = statsd.map(|options| StatsdExporter::start(options, statistics.clone())).transpose()?;
-    Ok(runtime.block_on(server::serve(&statistics, options))?)
+    let _statsd = statsd.map(|options| StatsdExporter::start(options, statistics)).transpose()?;
+    Ok(runtime.block_on(server::serve(&app, options))?)
 }
 
 /// Starts the thread that keeps the limits up to date. A message makes it read the files again.
@@ -49,7 +44,8 @@ fn follow_config(settings: &Settings, persona: Persona, live: &Arc<LiveConfig>) 
     let thread = thread::Builder::new().name("config".into());
     match settings.source.config_source(persona)? {
         ConfigSource::Xds(options) => {
-            let (runtime, live) = (single_threaded_runtime()?, live.clone());
+            let runtime = single_threaded_runtime()?;
+            let live = live.clone();
             thread.spawn(move || runtime.block_on(xds::follow(&options, &live)))?;
         }
         ConfigSource::Files(files) => {

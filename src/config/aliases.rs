@@ -3,16 +3,21 @@
 use hashbrown::HashMap;
 use serde_saphyr::granit_parser::{Event, Parser};
 
+use crate::model::rules::Position;
+
 /// How many scalars, lists and mappings aliases may add to a file: enough for 100,000 rules that each have a few.
 pub const MAX_ALIASED_NODES: usize = 2_000_000;
 
-/// The line and column of the alias that passes the limit. Syntax errors are left for the real parse to report.
-pub fn find_excess(text: &str) -> Option<(u64, u64)> {
+/// The place of the alias that passes the limit. Syntax errors are left for the real parse to report.
+pub fn find_excess(text: &str) -> Option<Position> {
     if !(text.contains('&') && text.contains('*')) {
         return None;
     }
-    let (mut nodes, mut aliased) = (0, 0);
-    let (mut open, mut sizes) = (Vec::new(), HashMap::new());
+    let mut nodes = 0;
+    let mut aliased = 0;
+    // Each list or mapping that has begun, with its anchor and the nodes before it.
+    let mut open = Vec::new();
+    let mut sizes = HashMap::new();
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         match event {
             Event::Scalar { .. } => nodes += 1,
@@ -25,9 +30,10 @@ pub fn find_excess(text: &str) -> Option<(u64, u64)> {
             }
             Event::Alias { anchor_id, .. } => {
                 let size = sizes.get(&anchor_id).copied().unwrap_or(1);
-                (nodes, aliased) = (nodes + size, aliased + size);
+                nodes += size;
+                aliased += size;
                 if aliased > MAX_ALIASED_NODES {
-                    return Some((span.start.line() as u64, span.start.col() as u64 + 1));
+                    return Some(Position { line: span.start.line() as u64, column: span.start.col() as u64 + 1 });
                 }
             }
             _ => {}

@@ -1,80 +1,79 @@
 //! Checks parsed documents and builds the rule tree from them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use ipnet::IpNet;
 use serde_saphyr::{Location, Spanned};
 
-use super::fault::{ConfigError, Fault, Report};
-use super::limit::{Limits, check_limits};
+use super::fault::{ConfigError, Fault, Report, position};
+use super::limit::add_limits;
 use super::mapping::{Mapping, TextOr};
 use super::scalar::{parse_choice, parse_count, read};
 use super::schema::{self, Descriptor, Document, GroupByPrefix, ShardByKey, Text};
 use super::tally::check_tally;
 use super::yaml::Source;
-use super::{Defaults, Loaded};
-use crate::rules::{Domain, Level, Method, Rule, Rules, Selector, ShardBy, Subnets, Tally, parse_range};
-use crate::store::StoreKind;
+use crate::model::rules::{Domain, Level, Rule, RulesBuilder, Selector, Subnets, Tally, parse_range};
+use crate::model::{Defaults, Rules, ShardBy};
+
+/// Valid rules, and what is odd about them.
+#[derive(Debug)]
+pub struct Loaded {
+    pub rules: Rules,
+    pub warnings: Vec<Fault>,
+}
 
 pub fn compile<'a>(sources: impl IntoIterator<Item = &'a Source>, defaults: &Defaults) -> Result<Loaded, ConfigError> {
-    let report = Report { source: "".into(), errors: Vec::new(), warnings: Vec::new() };
-    let mut compiler = Compiler { defaults, report, path: Vec::new(), tallies: HashMap::new(), unfit: Vec::new() };
-    let mut domains = HashMap::new();
+    let mut rules = RulesBuilder::new(defaults.clone());
+    let mut compiler = Compiler {
+        defaults,
+        report: Report::default(),
+        first_sources: HashMap::new(),
+        path: Vec::new(),
+        tallies: HashMap::new(),
+    };
     for source in sources {
         compiler.report.source = source.name.clone();
         compiler.report.warnings.extend_from_slice(&source.warnings);
-        source.documents.iter().for_each(|document| compiler.add_document(document, &mut domains));
+        source.documents.iter().for_each(|document| compiler.add_document(document, &mut rules));
     }
-    let Compiler { report: Report { errors, warnings, .. }, unfit, .. } = compiler;
-    if !errors.is_empty() {
-        return Err(ConfigError { faults: errors });
-    }
-    let finish = |(name, (_, mut domain)): (&str, (_, Domain))| {
-        domain.name = name.into();
-        domain.rules.finish();
-        (name.as_bytes().into(), domain)
-    };
-    Ok(Loaded {
-        rules: Rules { domains: domains.into_iter().map(finish).collect(), defaults: defaults.clone(), unfit },
-        warnings,
-    })
+    let Report { errors, warnings, .. } = compiler.report;
+    if errors.is_empty() { Ok(Loaded { rules: rules.build(), warnings }) } else { Err(ConfigError { faults: errors }) }
 }
-
-/// Each domain, with the file that first named it.
-type Domains<'a> = HashMap<&'a str, (Arc<str>, Domain)>;
 
 struct Compiler<'a> {
     defaults: &'a Defaults,
     report: Report,
+    /// For each domain, the file that first named it.
+    first_sources: HashMap<&'a str, Arc<str>>,
     /// The keys of the rule being checked and of those above it.
     path: Vec<&'a str>,
     /// Those of the domain being checked.
     tallies: HashMap<Arc<str>, Arc<Tally>>,
-    unfit: Vec<(StoreKind, Fault)>,
 }
 
 impl<'a> Compiler<'a> {
-    fn add_document(&mut self, mapping: &'a Mapping<Document>, domains: &mut Domains<'a>) {
+    fn add_document(&mut self, mapping: &'a Mapping<Document>, rules: &mut RulesBuilder) {
         let document = mapping.open(&mut self.report);
         let (name, at) = document.domain.as_ref().map_or(("", mapping.location), |name| (&name.value, name.defined));
         // A document that cannot join the others is still checked for further faults.
         let mut rejected = Domain::default();
-        let domain = match domains.get(name) {
+        let domain = match self.first_sources.get(name) {
             _ if name.is_empty() => {
                 self.report.error(at, "a limits file needs a `domain` that is not empty");
                 &mut rejected
             }
-            Some((first, _)) if !self.defaults.merge_domains => {
-                self.report.error(
-                    at,
-                    format!(
-                        "duplicate domain {name:?}, first defined in {first}; MERGE_DOMAIN_CONFIG=true merges them"
-                    ),
+            Some(first) if !self.defaults.merge_domains => {
+                let cause = format!(
+                    "duplicate domain {name:?}, first defined in {first}; MERGE_DOMAIN_CONFIG=true merges them"
                 );
+                self.report.error(at, cause);
                 &mut rejected
             }
-            _ => &mut domains.entry(name).or_insert_with(|| (self.report.source.clone(), Domain::default())).1,
+            _ => {
+                self.first_sources.entry(name).or_insert_with(|| self.report.source.clone());
+                rules.domain(name)
+            }
         };
         if let Some(written) = &document.shard_by
             && let Some(shard_by) = self.shard_by(written)
@@ -146,68 +145,40 @@ impl<'a> Compiler<'a> {
     }
 
     fn rule(&mut self, descriptor: &'a Descriptor, at: Location) -> Rule {
-        self.path.push(descriptor.key.as_deref().unwrap_or_default());
+        let key = descriptor.key.as_deref().unwrap_or_default();
+        self.path.push(key);
         let errors_before = self.report.errors.len();
-        let selector = self.selector(descriptor);
-        let Limits { limits, unlimited, replaces } = check_limits(descriptor, self.defaults, &mut self.report);
-        let on_store_failure =
-            read(&descriptor.on_store_failure, &mut self.report, |text| parse_choice("on_store_failure", text));
-        if limits.iter().any(|limit| limit.method != Method::FixedWindow) {
-            self.note_unfit(
-                StoreKind::Memcached,
-                at,
-                "Memcached can keep only a `fixed_window`; the other algorithms need Redis",
-            );
-        }
-        let has_limit = !limits.is_empty() || self.report.errors.len() > errors_before;
-        let tally = descriptor.tally.as_deref().and_then(|written| self.tally(written, has_limit));
         let mut rule = Rule {
-            tally,
-            key: descriptor.key.as_deref().unwrap_or_default().into(),
-            selector,
-            source: self.report.source.clone(),
-            line: (at != Location::UNKNOWN).then(|| at.line()),
-            limits,
-            unlimited,
-            replaces,
+            selector: self.selector(descriptor),
+            position: position(at),
             shadow: descriptor.shadow_mode == Some(true),
             quota: descriptor.quota_mode == Some(true),
-            share_threshold: self.share_threshold(descriptor),
             detailed_metric: descriptor.detailed_metric == Some(true),
             value_to_metric: descriptor.value_to_metric == Some(true),
-            subnets: descriptor.group_by_prefix.as_deref().map(|written| self.subnets(written)),
-            on_store_failure: on_store_failure.unwrap_or(self.defaults.on_store_failure),
             message: descriptor.message.as_deref().filter(|text| !text.is_empty()).map(Arc::from),
             metadata: descriptor.metadata.clone().filter(|fields| !fields.is_empty()).map(Arc::new),
-            children: Level::default(),
-            series: OnceLock::new(),
+            ..Rule::new(key, self.report.source.clone(), self.defaults)
         };
+        add_limits(descriptor, &mut rule, self.defaults, &mut self.report);
+        let parse_policy = |text: &str| parse_choice("on_store_failure", text);
+        if let Some(policy) = read(&descriptor.on_store_failure, &mut self.report, parse_policy) {
+            rule.on_store_failure = policy;
+        }
+        let has_limit = !rule.limits.is_empty() || self.report.errors.len() > errors_before;
+        rule.tally = descriptor.tally.as_deref().and_then(|written| self.tally(written, has_limit));
+        rule.share_threshold = self.share_threshold(descriptor);
+        rule.subnets = descriptor.group_by_prefix.as_deref().map(|written| self.subnets(written));
         self.add_rules(&descriptor.descriptors, &mut rule.children);
-        rule.children.finish();
         self.path.pop();
         rule
     }
 
     fn tally(&mut self, written: &Mapping<schema::Tally>, has_limit: bool) -> Option<Arc<Tally>> {
         if !has_limit {
-            self.report.error(
-                written.location,
-                "a tally moves when its rule is charged, so the rule needs a limit, however large",
-            );
-        }
-        for store in [StoreKind::Embedded, StoreKind::Memcached] {
-            self.note_unfit(store, written.location, "tallies need Redis");
+            let cause = "a tally moves when its rule is charged, so the rule needs a limit, however large";
+            self.report.error(written.location, cause);
         }
         check_tally(written, &self.path, &mut self.tallies, &mut self.report)
-    }
-
-    /// If the store is not known yet, the fault is kept for when the rules meet one.
-    fn note_unfit(&mut self, store: StoreKind, at: Location, cause: &str) {
-        match self.defaults.store {
-            Some(own) if own == store => self.report.error(at, cause),
-            Some(_) => {}
-            None => self.unfit.push((store, Fault::new(&self.report.source, at, cause))),
-        }
     }
 
     fn share_threshold(&mut self, descriptor: &Descriptor) -> bool {
@@ -222,7 +193,7 @@ impl<'a> Compiler<'a> {
     }
 
     fn subnets(&mut self, mapping: &Mapping<GroupByPrefix>) -> Subnets {
-        let GroupByPrefix { v4, v6 } = mapping.open(&mut self.report);
+        let GroupByPrefix { v4, v6 } = mapping.open_strictly(&mut self.report);
         if v4.is_none() && v6.is_none() {
             self.report.error(mapping.location, "`group_by_prefix` needs `v4`, `v6` or both");
         }

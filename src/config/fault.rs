@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_saphyr::Location;
 
-use crate::rules::Rule;
+use crate::model::rules::{Position, Rule};
 
 /// A generated file can repeat one mistake a hundred thousand times.
 const MAX_SHOWN: usize = 20;
@@ -15,20 +15,18 @@ const LISTED: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fault {
     pub source: Arc<str>,
-    /// The line and column, from 1.
-    pub position: Option<(u64, u64)>,
+    pub position: Option<Position>,
     pub cause: String,
 }
 
 impl Fault {
     pub fn new(source: &Arc<str>, location: Location, cause: impl Into<String>) -> Self {
-        let position = (location != Location::UNKNOWN).then(|| (location.line(), location.column()));
-        Self { source: source.clone(), position, cause: cause.into() }
+        Self { source: source.clone(), position: position(location), cause: cause.into() }
     }
 
-    /// A compiled rule knows only its line.
+    /// It marks the rule's whole line.
     pub fn at_rule(rule: &Rule, cause: String) -> Self {
-        Self { source: rule.source.clone(), position: rule.line.map(|line| (line, 1)), cause }
+        Self { source: rule.source.clone(), position: rule.line().map(|line| Position { line, column: 1 }), cause }
     }
 
     /// The first few faults, and a count of the rest.
@@ -38,10 +36,14 @@ impl Fault {
     }
 }
 
+pub fn position(location: Location) -> Option<Position> {
+    (location != Location::UNKNOWN).then(|| Position { line: location.line(), column: location.column() })
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position {
-            Some((line, column)) => write!(formatter, "{}:{line}:{column}: {}", self.source, self.cause),
+            Some(Position { line, column }) => write!(formatter, "{}:{line}:{column}: {}", self.source, self.cause),
             None => write!(formatter, "{}: {}", self.source, self.cause),
         }
     }
@@ -61,6 +63,7 @@ impl From<Fault> for ConfigError {
 }
 
 /// Collects faults, so that one load reports them all.
+#[derive(Default)]
 pub struct Report {
     /// The file being checked.
     pub source: Arc<str>,

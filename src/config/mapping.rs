@@ -42,17 +42,30 @@ pub struct Mapping<T> {
 }
 
 impl<T> Mapping<T> {
-    /// Reports the keys that do not belong, and gives the rest.
+    /// Reports the keys that do not belong, and gives the rest. For the places that envoyproxy/ratelimit has too.
     pub fn open(&self, report: &mut Report) -> &T {
+        self.report_strays(report, |report, at, cause| report.warn(at, cause))
+    }
+
+    /// For the places under Weir's own keys, where no file needs a misplaced key to be ignored.
+    pub fn open_strictly(&self, report: &mut Report) -> &T {
+        self.report_strays(report, |report, at, cause| report.error(at, cause))
+    }
+
+    fn report_strays(&self, report: &mut Report, misplaced: fn(&mut Report, Location, String)) -> &T {
         for Spanned { value: key, defined, .. } in &self.strays {
             if TOLERATED_ANYWHERE.contains(&key.as_str()) {
-                report.warn(*defined, format!("`{key}` has no effect here; check its indentation"));
+                misplaced(report, *defined, no_effect(key));
             } else {
                 report.error(*defined, unknown("key", key, self.valid_keys));
             }
         }
         &self.fields
     }
+}
+
+pub fn no_effect(key: &str) -> String {
+    format!("`{key}` has no effect here; check its indentation")
 }
 
 impl<T> From<T> for Mapping<T> {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use clap::ValueEnum;
 use jiff::tz::TimeZone;
 
 use super::fault::{Report, unknown};
 use super::schema::Text;
-use crate::algorithm::{MAX_UNITS, Unit};
+use crate::model::{Choice, MAX_UNITS, Unit};
 
 /// Reads a field that may be absent. A fault is reported, and reads as absent.
 pub fn read<T>(field: &Option<Text>, report: &mut Report, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
@@ -37,11 +36,13 @@ pub fn parse_unit(text: &str) -> Result<Unit, String> {
     unit.ok_or_else(|| unknown("unit", text, &Unit::ALL.map(Unit::name)))
 }
 
-pub fn parse_choice<T: ValueEnum>(what: &str, text: &str) -> Result<T, String> {
-    T::from_str(text, true).map_err(|_| {
-        let choices: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
-        unknown(what, text, &choices.iter().map(|choice| choice.get_name()).collect::<Vec<_>>())
-    })
+pub fn parse_choice<T: Choice>(what: &str, text: &str) -> Result<T, String> {
+    let choice = T::ALL.iter().find(|choice| choice.name().eq_ignore_ascii_case(text));
+    choice.copied().ok_or_else(|| unknown(what, text, &names::<T>()))
+}
+
+pub fn names<T: Choice>() -> Vec<&'static str> {
+    T::ALL.iter().map(|choice| choice.name()).collect()
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {

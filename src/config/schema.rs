@@ -4,7 +4,6 @@
 
 use std::borrow::Cow;
 
-use clap::ValueEnum;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
@@ -12,8 +11,9 @@ use serde_json::{Value, json};
 use serde_saphyr::Spanned;
 
 use super::mapping::{Mapping, TextOr};
-use crate::algorithm::Unit;
-use crate::rules::{Algorithm, Charging, Metadata, OnStoreFailure};
+use super::scalar::names;
+use crate::model::rules::Metadata;
+use crate::model::{Algorithm, Charging, OnStoreFailure, Unit};
 
 pub type Text = Spanned<String>;
 
@@ -60,6 +60,7 @@ pub struct Descriptor {
     /// One counter for each subnet, and not for each address.
     pub group_by_prefix: Option<Box<Mapping<GroupByPrefix>>>,
     /// The rule's limit.
+    #[schemars(extend("properties" = {"shadow_mode": false, "message": false}))]
     pub rate_limit: Option<Box<Mapping<RateLimit>>>,
     /// In place of `rate_limit`: several limits. A call must fit all of them.
     #[schemars(length(max = 16))]
@@ -138,7 +139,7 @@ pub struct RateLimit {
     pub name: Option<Text>,
     /// Limits with these names drop out of any call that matches this one.
     pub replaces: Option<Vec<Mapping<Replaces>>>,
-    /// Which calls pay. By default admitted ones do, and all with a cost above 1.
+    /// Which calls pay. By default admitted ones do, and all with a cost above 1 or a descriptor's own.
     #[schemars(with = "Option<ChargingName>")]
     pub charge: Option<Text>,
     /// How the limit counts. The default is `fixed_window`.
@@ -153,6 +154,12 @@ pub struct RateLimit {
     /// For a `fixed_window` of days or longer: an IANA name, such as `Asia/Shanghai`.
     #[schemars(with = "Option<String>")]
     pub timezone: Option<Text>,
+    /// On an item of `rate_limits`: this one limit counts, but never refuses a call or shows in a header.
+    #[schemars(with = "Option<Flag>")]
+    pub shadow_mode: Option<Spanned<bool>>,
+    /// On an item of `rate_limits`: the body of the 429 when this limit refuses.
+    #[schemars(with = "Option<Literal>")]
+    pub message: Option<Text>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -202,19 +209,14 @@ written_as! {
     PrefixLength(_) => {"type": ["integer", "string"], "minimum": 0, "pattern": "^/?[0-9]+$"}
     Ranges(_) => {"type": ["string", "array"], "items": {"type": "string"}}
     UnitName(_) => {"anyOf": one_of(&Unit::ALL.map(Unit::name))}
-    AlgorithmName(_) => {"anyOf": choices::<Algorithm>()}
-    ChargingName(_) => {"anyOf": choices::<Charging>()}
-    FailureName(_) => {"anyOf": choices::<OnStoreFailure>()}
+    AlgorithmName(_) => {"anyOf": one_of(&names::<Algorithm>())}
+    ChargingName(_) => {"anyOf": one_of(&names::<Charging>())}
+    FailureName(_) => {"anyOf": one_of(&names::<OnStoreFailure>())}
     Tag(generator) => {"anyOf": [
         {"anyOf": one_of(&["domain", "descriptor"])},
         {"type": "string", "pattern": "^key[:=]."},
         generator.subschema_for::<ShardByKey>(),
     ]}
-}
-
-fn choices<T: ValueEnum>() -> Value {
-    let choices: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
-    one_of(&choices.iter().map(|choice| choice.get_name()).collect::<Vec<_>>())
 }
 
 /// Editors offer the names, and accept them in any letter case.

@@ -8,7 +8,7 @@ use super::fault::{Report, unknown};
 use super::mapping::Mapping;
 use super::scalar::{parse_count, read};
 use super::schema;
-use crate::rules::Tally;
+use crate::model::rules::Tally;
 
 const DEFAULT_MAX_VALUES: u64 = 1_000_000;
 
@@ -19,7 +19,7 @@ pub fn check_tally(
     known: &mut HashMap<Arc<str>, Arc<Tally>>,
     report: &mut Report,
 ) -> Option<Arc<Tally>> {
-    let written = mapping.open(report);
+    let written = mapping.open_strictly(report);
     if written.name.is_none() {
         report.error(mapping.location, "a tally needs a `name`");
     }

@@ -10,7 +10,8 @@ use super::aliases::{MAX_ALIASED_NODES, find_excess};
 use super::fault::{ConfigError, Fault};
 use super::mapping::Mapping;
 use super::schema::Document;
-use crate::limiter::request::MAX_ENTRIES;
+use crate::model::request::MAX_ENTRIES;
+use crate::model::rules::Position;
 
 /// A level of descriptors is a list and a mapping. This allows as many levels as a call may have entries.
 const MAX_DEPTH: usize = 2 * MAX_ENTRIES + 10;
@@ -85,7 +86,8 @@ fn decode<'a>(name: &Arc<str>, bytes: &'a [u8]) -> Result<Cow<'a, str>, Fault> {
 fn find(name: &Arc<str>, text: &str, character: char, cause: &str) -> Option<Fault> {
     let (before, _) = text.split_once(character)?;
     let line = before.rsplit('\n').next().unwrap_or_default();
-    let position = Some((before.matches('\n').count() as u64 + 1, line.chars().count() as u64 + 1));
+    let position =
+        Some(Position { line: before.matches('\n').count() as u64 + 1, column: line.chars().count() as u64 + 1 });
     Some(Fault { source: name.clone(), position, cause: cause.into() })
 }
 

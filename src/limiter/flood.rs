@@ -7,10 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 
-use super::verdict::Outcome;
-use crate::algorithm::{Charge, Operation, Reading, Role, Snapshot};
-use crate::clock::Millis;
-use crate::store::KeyedCharge;
+use crate::algorithm::Terms;
+use crate::decide::{Bill, Charge, Operation, Reading, Readings, Role};
+use crate::model::Millis;
 
 /// How long a refusal is trusted, and so how late a refund on another replica can be noticed.
 const TRUSTED_FOR: Millis = 100;
@@ -25,7 +24,7 @@ const REFUND_STRIPES: usize = 1_024;
 const MAX_COMPARED: usize = 64;
 
 pub struct Floods {
-    refusals: Cache<Vec<u8>, Arc<Mutex<Refusal>>>,
+    shortages: Cache<Vec<u8>, Arc<Mutex<Shortage>>>,
     /// Until then some counter may be flooded. After it, calls skip the lookup.
     active_until: AtomicU64,
     /// Counts the starts and ends of refunds. A refusal is void if its key has seen one since its call began.
@@ -34,37 +33,28 @@ pub struct Floods {
     hasher: RandomState,
 }
 
+/// The latest time that the store had no room on one counter.
 #[derive(Clone, Copy)]
-struct Refusal {
-    charge: Charge,
+struct Shortage {
+    terms: Terms,
+    demand: u64,
     reading: Reading,
-    ticket: Ticket,
+    onset: Onset,
     room_at: Millis,
     streak: u32,
     renewing: bool,
 }
 
-impl Refusal {
-    /// Whether that charge would be refused too. One under a changed limit is never answered for.
-    fn covers(&self, charge: &Charge) -> bool {
-        charge.terms.is_at_most(&self.charge.terms) && charge.demand >= self.charge.demand
-    }
-
-    fn room_at(&self, charge: &Charge) -> Millis {
-        let mut reading = self.reading;
-        // A log's summary knows when only one demand fits. A larger one surely does once all has lapsed.
-        if let Snapshot::SlidingLog(log) = &mut reading.state
-            && charge.demand > self.charge.demand
-        {
-            log.blocking = log.newest;
-        }
-        reading.now + reading.until_room(&charge.terms, charge.demand)
+impl Shortage {
+    /// Whether that would be refused too. A charge under a changed limit is never answered for.
+    fn covers(&self, terms: &Terms, demand: u64) -> bool {
+        terms.is_at_most(&self.terms) && demand >= self.demand
     }
 }
 
 /// When a call began.
 #[derive(Clone, Copy)]
-pub struct Ticket {
+pub struct Onset {
     now: Millis,
     refunds: u64,
 }
@@ -72,7 +62,7 @@ pub struct Ticket {
 impl Default for Floods {
     fn default() -> Self {
         Self {
-            refusals: Cache::new(TRACKED_COUNTERS),
+            shortages: Cache::new(TRACKED_COUNTERS),
             active_until: AtomicU64::new(0),
             refunds: AtomicU64::new(0),
             last_refund: (0..REFUND_STRIPES).map(|_| AtomicU64::new(0)).collect(),
@@ -82,114 +72,111 @@ impl Default for Floods {
 }
 
 impl Floods {
-    /// The outcomes of a call that need not go to Redis. Otherwise the ticket to `observe` it with.
-    pub fn absorb(&self, charges: &[KeyedCharge], now: Millis) -> Result<Vec<Outcome>, Ticket> {
-        let ticket = Ticket { now, refunds: self.refunds.load(Ordering::SeqCst) };
-        if charges.iter().any(|keyed| keyed.charge.is_unconditional()) {
-            self.void_refunded(charges);
-            return Err(ticket);
-        }
-        if now >= self.active_until.load(Ordering::Relaxed) {
-            return Err(ticket);
-        }
-        let mut renew = false;
-        let known = |keyed: &KeyedCharge| {
-            is_absorbable(keyed, charges)
-                .then(|| self.known_wait(keyed, now, &mut renew))
-                .flatten()
-                .map_or(Outcome::Unknown, Outcome::Refused)
-        };
-        let outcomes: Vec<_> = charges.iter().map(known).collect();
-        if renew || outcomes.iter().all(|outcome| matches!(outcome, Outcome::Unknown)) {
-            Err(ticket)
-        } else {
-            Ok(outcomes)
-        }
+    /// Call it before a bill is sent, and give the result to `observe`.
+    pub fn onset(&self, bill: &Bill, now: Millis) -> Onset {
+        let onset = Onset { now, refunds: self.refunds.load(Ordering::SeqCst) };
+        self.void_refunded(bill);
+        onset
     }
 
-    pub fn observe(&self, charges: &[KeyedCharge], outcomes: &[Outcome], ticket: Ticket) {
-        self.void_refunded(charges);
-        for (keyed, outcome) in charges.iter().zip(outcomes) {
-            match *outcome {
-                Outcome::Read(reading) if !reading.room && is_absorbable(keyed, charges) => {
-                    let room_at = reading.now + reading.until_room(&keyed.charge.terms, keyed.charge.demand);
-                    self.record(
-                        keyed,
-                        Refusal { charge: keyed.charge, reading, ticket, room_at, streak: 1, renewing: false },
-                    );
-                }
-                // Room has come early, as after a refund elsewhere.
-                Outcome::Read(reading)
-                    if reading.room
-                        && !keyed.charge.repeated
-                        && ticket.now < self.active_until.load(Ordering::Relaxed) =>
-                {
-                    if let Some(known) = self.refusals.peek(keyed.key.as_bytes()) {
-                        let mut known = known.lock();
-                        if known.covers(&keyed.charge) && known.ticket.now <= ticket.now {
-                            known.room_at = 0;
-                        }
-                    }
-                }
-                _ => {}
+    /// The readings of a call that need not go to the store.
+    pub fn absorb(&self, bill: &Bill, now: Millis) -> Option<Readings> {
+        if now >= self.active_until.load(Ordering::Relaxed) || bill.is_unconditional() {
+            return None;
+        }
+        let mut readings = Readings::missing(bill);
+        let mut must_renew = false;
+        for (charge, reading) in bill.charges.iter().zip(&mut readings.charges) {
+            if is_absorbable(charge, bill) {
+                *reading = self.recall(charge, now, &mut must_renew).unwrap_or(Reading::MISSING);
+            }
+        }
+        let is_refused = readings.charges.iter().any(|reading| !reading.room);
+        (is_refused && !must_renew).then_some(readings)
+    }
+
+    pub fn observe(&self, bill: &Bill, readings: &Readings, onset: Onset) {
+        self.void_refunded(bill);
+        // Some of the readings would then be this replica's own.
+        if readings.failure.is_some() {
+            return;
+        }
+        let is_active = onset.now < self.active_until.load(Ordering::Relaxed);
+        for (charge, reading) in bill.charges.iter().zip(&readings.charges) {
+            if !reading.room && is_absorbable(charge, bill) {
+                self.record(charge, *reading, onset);
+            } else if reading.room && is_active && !charge.repeated {
+                self.forget(charge, onset);
             }
         }
     }
 
-    fn known_wait(&self, keyed: &KeyedCharge, now: Millis, renew: &mut bool) -> Option<Millis> {
-        let known = self.refusals.get(keyed.key.as_bytes())?;
+    fn recall(&self, charge: &Charge, now: Millis, must_renew: &mut bool) -> Option<Reading> {
+        let known = self.shortages.get(charge.key.as_bytes())?;
         let mut known = known.lock();
         // Another worker's call may have begun a moment after this one.
-        let age = now.abs_diff(known.ticket.now);
-        let holds =
-            known.streak >= FLOOD_STREAK && known.covers(&keyed.charge) && age < TRUSTED_FOR && now < known.room_at;
-        if !holds || self.stripe(keyed).load(Ordering::SeqCst) > known.ticket.refunds {
+        let age = now.abs_diff(known.onset.now);
+        let is_flood = known.streak >= FLOOD_STREAK && known.covers(&charge.terms, charge.demand);
+        let is_current = age < TRUSTED_FOR && now < known.room_at;
+        if !is_flood || !is_current || self.stripe(charge).load(Ordering::SeqCst) > known.onset.refunds {
             return None;
         }
         if age >= RENEWED_AFTER && !known.renewing {
-            (known.renewing, *renew) = (true, true);
+            known.renewing = true;
+            *must_renew = true;
         }
-        Some(known.room_at(&keyed.charge).max(known.room_at) - now)
+        Some(Reading { now, ..known.reading })
     }
 
-    fn record(&self, keyed: &KeyedCharge, mut refusal: Refusal) {
-        let Some(known) = self.refusals.get(keyed.key.as_bytes()) else {
-            return self.refusals.insert(keyed.key.as_bytes().to_vec(), Arc::new(Mutex::new(refusal)));
+    fn record(&self, charge: &Charge, reading: Reading, onset: Onset) {
+        let Charge { terms, demand, .. } = *charge;
+        let room_at = reading.now + reading.until_room(&terms, demand).millis;
+        let mut latest = Shortage { terms, demand, reading, onset, room_at, streak: 1, renewing: false };
+        let Some(known) = self.shortages.get(charge.key.as_bytes()) else {
+            return self.shortages.insert(charge.key.as_bytes().to_vec(), Arc::new(Mutex::new(latest)));
         };
         let mut known = known.lock();
         // Twice as long, so that a flood that has been absorbed for the whole time keeps its streak.
-        if refusal.ticket.now.abs_diff(known.ticket.now) < 2 * TRUSTED_FOR {
-            refusal.streak = known.streak.saturating_add(1);
+        if onset.now.abs_diff(known.onset.now) < 2 * TRUSTED_FOR {
+            latest.streak = known.streak.saturating_add(1);
         }
         // The smallest demand answers for the most calls, so it stays while it is fresh.
-        let is_fresh = refusal.ticket.now < known.room_at.min(known.ticket.now + RENEWED_AFTER)
-            && refusal.ticket.refunds == known.ticket.refunds;
-        if is_fresh && known.covers(&refusal.charge) && !refusal.covers(&known.charge) {
-            refusal = Refusal { streak: refusal.streak, ..*known };
+        let is_fresh =
+            onset.now < known.room_at.min(known.onset.now + RENEWED_AFTER) && onset.refunds == known.onset.refunds;
+        if is_fresh && known.covers(&terms, demand) && !latest.covers(&known.terms, known.demand) {
+            latest = Shortage { streak: latest.streak, ..*known };
         }
-        *known = refusal;
-        if refusal.streak >= FLOOD_STREAK {
-            self.active_until.fetch_max(refusal.ticket.now + TRUSTED_FOR, Ordering::Relaxed);
-        }
-    }
-
-    pub fn void_refunded(&self, charges: &[KeyedCharge]) {
-        for keyed in charges.iter().filter(|keyed| keyed.charge.operation == Operation::Refund && keyed.charge.cost > 0)
-        {
-            self.stripe(keyed).fetch_max(self.refunds.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+        *known = latest;
+        if latest.streak >= FLOOD_STREAK {
+            self.active_until.fetch_max(latest.onset.now + TRUSTED_FOR, Ordering::Relaxed);
         }
     }
 
-    fn stripe(&self, keyed: &KeyedCharge) -> &AtomicU64 {
-        &self.last_refund[self.hasher.hash_one(keyed.key.as_bytes()) as usize % REFUND_STRIPES]
+    /// Room has come early, as after a refund elsewhere.
+    fn forget(&self, charge: &Charge, onset: Onset) {
+        if let Some(known) = self.shortages.peek(charge.key.as_bytes()) {
+            let mut known = known.lock();
+            if known.covers(&charge.terms, charge.demand) && known.onset.now <= onset.now {
+                known.room_at = 0;
+            }
+        }
+    }
+
+    pub fn void_refunded(&self, bill: &Bill) {
+        for charge in bill.charges.iter().filter(|charge| charge.operation == Operation::Refund && charge.cost > 0) {
+            self.stripe(charge).fetch_max(self.refunds.fetch_add(1, Ordering::SeqCst) + 1, Ordering::SeqCst);
+        }
+    }
+
+    fn stripe(&self, charge: &Charge) -> &AtomicU64 {
+        &self.last_refund[self.hasher.hash_one(charge.key.as_bytes()) as usize % REFUND_STRIPES]
     }
 }
 
 /// Mentions of one counter must be alike, so that their total demand alone decides.
-fn is_absorbable(keyed: &KeyedCharge, call: &[KeyedCharge]) -> bool {
+fn is_absorbable(charge: &Charge, bill: &Bill) -> bool {
     let is_plain = |charge: &Charge| charge.role == Role::Enforced && !charge.is_unconditional();
-    let is_alike = |other: &KeyedCharge| {
-        other.key != keyed.key || (is_plain(&other.charge) && other.charge.terms == keyed.charge.terms)
-    };
-    is_plain(&keyed.charge) && (!keyed.charge.repeated || (call.len() <= MAX_COMPARED && call.iter().all(is_alike)))
+    let is_alike = |other: &Charge| other.key != charge.key || (is_plain(other) && other.terms == charge.terms);
+    let mentions_are_alike = || bill.charges.len() <= MAX_COMPARED && bill.charges.iter().all(is_alike);
+    is_plain(charge) && (!charge.repeated || mentions_are_alike())
 }

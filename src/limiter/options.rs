@@ -1,7 +1,6 @@
 //! How a limiter works, apart from its rules.
 
-use super::StatisticsOptions;
-use crate::clock::Clock;
+use crate::model::Clock;
 use crate::store::memcached::MemcachedOptions;
 use crate::store::redis::{RedisError, RedisOptions, RedisServer, RedisTopology};
 
@@ -32,11 +31,11 @@ pub struct Options {
     pub shadow_mode: bool,
     /// Treats every rule as a quota.
     pub quota_mode: bool,
-    /// How many calls leaky buckets may hold at once. Past it, a call that would have to wait is refused.
+    /// How many calls leaky buckets may hold at once, and one bucket half of them.
+    /// Past that, a call that would have to wait is refused.
     pub max_held_calls: usize,
-    /// How statistics are kept.
-    #[doc(hidden)]
-    pub statistics: StatisticsOptions,
+    /// How many of those may come from one address. Only the server has callers with addresses.
+    pub(crate) max_held_calls_per_client: usize,
     /// The time.
     pub clock: Clock,
 }
@@ -58,7 +57,7 @@ impl Default for Options {
             shadow_mode: false,
             quota_mode: false,
             max_held_calls: 10_000,
-            statistics: StatisticsOptions::default(),
+            max_held_calls_per_client: 128,
             clock: Clock::default(),
         }
     }

@@ -1,15 +1,16 @@
 //! One call, whichever interface it came by: decided, timed, traced and now and then logged.
 
 use hyper::HeaderMap;
-use tokio::time::Instant;
 use tracing::{Level, debug, enabled};
 
 use super::Service;
-use crate::clock::Clock;
-use crate::limiter::{CallError, Decision, Request, Status};
-use crate::telemetry::logs::excerpt;
+use crate::decide::Plan;
+use crate::limiter::Caller;
+use crate::model::{CallError, Clock, Decision, Request, Status};
+use crate::telemetry::logs::{self, excerpt};
 use crate::telemetry::traces::CallSpan;
-use crate::telemetry::{CallResult, Interface, Sampler};
+use crate::telemetry::{Interface, Reporter};
+use crate::throttle::Sampler;
 
 impl Service {
     pub fn is_healthy(&self) -> bool {
@@ -23,15 +24,33 @@ impl Service {
     pub async fn decide(
         &self,
         request: &Request,
+        caller: Caller,
         interface: Interface,
         span: Option<CallSpan>,
     ) -> Result<Decision, CallError> {
-        let start = Instant::now();
-        let result = self.limiter.check_from(request, start).await;
-        let (metrics, hold) =
-            (self.limiter.metrics(), result.as_ref().map(|decision| decision.delay).unwrap_or_default());
-        metrics.call_durations[interface as usize].observe_duration(start.elapsed().saturating_sub(hold));
-        metrics.calls[CallResult::of(&result) as usize].inc();
+        let app = &*self.app;
+        let in_force = app.config.in_force();
+        let observe = |plan: &Plan<'_>, statuses: &[Status]| {
+            if let Some(in_force) = &in_force {
+                Reporter { metrics: &app.metrics, index: &in_force.series, request }.count(plan, statuses);
+                app.sightings.see_call(request, plan, statuses);
+            }
+        };
+        let rules = in_force.as_ref().map(|in_force| &in_force.rules);
+        let decided = self.engine.decide(rules, request, caller, observe).await;
+        // A held call must not keep replaced rules alive.
+        drop(in_force);
+        let result = match decided {
+            Ok((decision, hold)) => {
+                app.metrics.count_call(interface, Ok(&decision), caller.start.elapsed());
+                hold.wait().await;
+                Ok(decision)
+            }
+            Err(error) => {
+                app.metrics.count_call(interface, Err(error), caller.start.elapsed());
+                Err(error)
+            }
+        };
         if let Some(span) = span {
             span.end(request, &result);
         }
@@ -49,7 +68,7 @@ fn log_a_sample(request: &Request, result: &Result<Decision, CallError>) {
             let statuses: Vec<_> = decision.statuses.iter().take(8).map(describe).collect();
             format!("{} ({})", if decision.admitted { "admitted" } else { "refused" }, statuses.join("; "))
         });
-        debug!("{} {}: {answer}", excerpt(&request.domain), request.describe());
+        debug!("{} {}: {answer}", excerpt(&request.domain), logs::describe(request));
     }
 }
 

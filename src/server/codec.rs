@@ -8,8 +8,8 @@ use tonic::Status;
 use tonic::codec::{BufferSettings, DecodeBuf, Decoder};
 use tonic_prost::ProstEncoder;
 
-use crate::limiter::request::{check_descriptor_count, check_entry_count};
-use crate::proto::RateLimitRequest;
+use crate::model::request::{check_descriptor_count, check_entry_count};
+use crate::server::proto::RateLimitRequest;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 

@@ -15,7 +15,7 @@ use tonic::Status;
 use super::Service;
 use super::codec::decode_request;
 use super::grpc::{Grpc, next_frame};
-use crate::proto::RateLimitResponse;
+use crate::server::proto::RateLimitResponse;
 
 const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 

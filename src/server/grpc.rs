@@ -20,9 +20,10 @@ use tower::ServiceExt;
 
 use super::Service;
 use super::codec::MAX_MESSAGE_BYTES;
-use crate::limiter::{CallError, Request};
-use crate::proto::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
-use crate::proto::{DESCRIPTOR_SET, RateLimitRequest, RateLimitResponse};
+use crate::limiter::Caller;
+use crate::model::{CallError, Request};
+use crate::server::proto::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
+use crate::server::proto::{DESCRIPTOR_SET, RateLimitRequest, RateLimitResponse};
 use crate::telemetry::Interface;
 
 static GRPC_TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
@@ -60,7 +61,8 @@ impl Grpc {
         let request = hyper::Request::from_parts(head, Body::new(StreamBody::new(frames)));
         let Ok(mut response) = self.routes.clone().oneshot(request).await;
         if Status::from_header_map(response.headers()).is_some_and(|status| status.code() == Code::OutOfRange) {
-            response = Status::invalid_argument("a message may be at most 16 MiB").into_http();
+            response = Status::invalid_argument(format!("a message may be at most {} MiB", MAX_MESSAGE_BYTES >> 20))
+                .into_http();
         }
         // An error here means that the caller has left.
         let _ = relay(response, respond).await;
@@ -107,7 +109,7 @@ impl Service {
     ) -> Result<RateLimitResponse, Status> {
         let timeout = headers.get(&GRPC_TIMEOUT).and_then(|value| parse_timeout(value.as_bytes()));
         let request = Request { timeout, ..message.into() };
-        let decision = self.decide(&request, Interface::Grpc, self.begin_span(headers)).await?;
+        let decision = self.decide(&request, Caller::now(None), Interface::Grpc, self.begin_span(headers)).await?;
         Ok(self.reply.build(&request, &decision))
     }
 }

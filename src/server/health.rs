@@ -1,5 +1,6 @@
 //! Whether this replica should get calls, for `/healthcheck` and the gRPC health service alike.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -7,7 +8,7 @@ use tonic_health::ServingStatus;
 use tonic_health::pb::health_server::HealthServer;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use crate::limiter::Limiter;
+use super::App;
 
 /// The whole server, envoyproxy/ratelimit's name for it, and the service's own.
 const SERVICE_NAMES: [&str; 3] = ["", "ratelimit", "envoy.service.ratelimit.v3.RateLimitService"];
@@ -22,7 +23,7 @@ pub struct HealthOptions {
 }
 
 pub struct Health {
-    limiter: Limiter,
+    app: Arc<App>,
     options: HealthOptions,
     draining: AtomicBool,
     reporter: HealthReporter,
@@ -30,9 +31,9 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn new(limiter: Limiter, options: HealthOptions) -> Self {
+    pub fn new(app: Arc<App>, options: HealthOptions) -> Self {
         Self {
-            limiter,
+            app,
             options,
             draining: AtomicBool::new(false),
             reporter: HealthReporter::new(),
@@ -41,11 +42,11 @@ impl Health {
     }
 
     pub fn is_ok(&self) -> bool {
-        let rules = self.limiter.rules();
+        let in_force = self.app.config.in_force();
         !self.draining.load(Ordering::Relaxed)
-            && (!self.options.needs_rules || rules.is_some())
-            && (!self.options.needs_domain || rules.is_some_and(|rules| !rules.domains.is_empty()))
-            && (!self.options.needs_store || self.limiter.is_store_up())
+            && (!self.options.needs_rules || in_force.is_some())
+            && (!self.options.needs_domain || in_force.is_some_and(|in_force| !in_force.rules.domains.is_empty()))
+            && (!self.options.needs_store || self.app.engine.is_store_up())
     }
 
     pub async fn start_draining(&self) {

@@ -14,8 +14,9 @@ use super::Service;
 use super::codec::MAX_MESSAGE_BYTES;
 use super::json::{JsonResponse, parse_request};
 use super::pages::text_page;
-use crate::limiter::CallError;
-use crate::telemetry::{Interface, native};
+use crate::limiter::Caller;
+use crate::model::CallError;
+use crate::telemetry::Interface;
 
 pub fn router(service: Arc<Service>) -> Router {
     // envoyproxy/ratelimit answers these two for any method.
@@ -31,7 +32,7 @@ async fn decide(State(service): State<Arc<Service>>, headers: HeaderMap, body: B
         Ok(request) => request,
         Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
     };
-    match service.decide(&request, Interface::Json, service.begin_span(&headers)).await {
+    match service.decide(&request, Caller::now(None), Interface::Json, service.begin_span(&headers)).await {
         Ok(decision) => {
             let status = if decision.admitted { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
             let retry_after = decision.retry_after().map(|wait| [(RETRY_AFTER, wait.as_secs())]);
@@ -47,5 +48,5 @@ async fn healthcheck(State(service): State<Arc<Service>>) -> impl IntoResponse {
 }
 
 async fn metrics(State(service): State<Arc<Service>>) -> Response {
-    text_page(move || native::render(&service.limiter, &service.config.state())).await
+    text_page(move || service.app.metrics_page()).await
 }

@@ -11,11 +11,11 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::reply::{ReplyOptions, code, remaining, saturate, unit};
-use crate::limiter::request::{MAX_DESCRIPTORS, MAX_ENTRIES};
-use crate::limiter::{Decision, Request, Status};
-use crate::proto::rate_limit_descriptor::{Entry, RateLimitOverride};
-use crate::proto::{OverrideUnit, RateLimitDescriptor, RateLimitRequest};
-use crate::rules::Metadata;
+use crate::model::request::{MAX_DESCRIPTORS, MAX_ENTRIES};
+use crate::model::rules::Metadata;
+use crate::model::{Decision, Request, Status};
+use crate::server::proto::rate_limit_descriptor::{Entry, RateLimitOverride};
+use crate::server::proto::{OverrideUnit, RateLimitDescriptor, RateLimitRequest};
 
 pub fn parse_request(body: &[u8]) -> serde_json::Result<Request> {
     let JsonRequest { domain, descriptors, hits_addend } = serde_json::from_slice(body)?;

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::net::{Stream, tune};
-use crate::telemetry::Throttle;
+use crate::throttle::Throttle;
 
 /// Every worker of every Envoy connects at once when a replica starts.
 const BACKLOG: u32 = 4_096;
@@ -116,6 +116,10 @@ impl Drop for Listener {
 }
 
 impl Listener {
+    pub fn is_on_loopback(&self) -> bool {
+        matches!(self, Self::Tcp(port) if port.local_addr().is_ok_and(|address| address.ip().is_loopback()))
+    }
+
     /// Never ends. Dropping it closes the port.
     pub async fn accept_all(self, mut adopt: impl FnMut(Socket)) {
         let log = Throttle::default();

@@ -1,8 +1,11 @@
 //! The network service: listeners, workers, and an orderly exit.
 
+pub mod admin;
+mod app;
 mod call;
 pub mod codec;
 mod connection;
+mod console;
 mod direct;
 mod grpc;
 mod health;
@@ -10,6 +13,8 @@ mod http;
 mod json;
 mod listener;
 pub mod pages;
+mod proto;
+pub mod reload;
 mod reply;
 mod request;
 mod tls;
@@ -20,6 +25,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use app::App;
 pub use connection::Transport;
 pub use health::HealthOptions;
 pub use listener::{Endpoint, Listener};
@@ -31,12 +37,11 @@ use tokio::task::spawn_blocking;
 use tokio::time::{interval, sleep, timeout};
 use tracing::{error, info};
 
+use self::admin::{Admin, Gate};
 use self::connection::{Protocol, serve_port};
 use self::health::Health;
 use self::worker::Workers;
-use crate::admin::{self, Admin, Guard};
-use crate::config::LiveConfig;
-use crate::limiter::Limiter;
+use crate::limiter::Engine;
 use crate::store::redis::Secret;
 use crate::telemetry::compat::Statistics;
 use crate::telemetry::traces::Tracer;
@@ -52,6 +57,7 @@ pub struct ServerOptions {
     pub http: Endpoint,
     pub admin: Endpoint,
     pub admin_token: Option<Secret>,
+    pub statistics: Arc<Statistics>,
     pub prometheus: Option<PrometheusPort>,
     pub tracer: Option<Tracer>,
     pub workers: NonZeroUsize,
@@ -63,8 +69,8 @@ pub struct ServerOptions {
 
 /// What the handlers of one worker share.
 pub struct Service {
-    pub limiter: Limiter,
-    config: Arc<LiveConfig>,
+    pub app: Arc<App>,
+    pub engine: Engine,
     tracer: Option<Tracer>,
     health: Arc<Health>,
     transport: Arc<Transport>,
@@ -72,13 +78,13 @@ pub struct Service {
 }
 
 /// Serves until SIGTERM or SIGINT, and then until the calls in flight are answered.
-pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::Result<()> {
-    let limiter = &statistics.limiter;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let health = Arc::new(Health::new(limiter.fork(), options.health));
+pub async fn serve(app: &Arc<App>, options: ServerOptions) -> io::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let health = Arc::new(Health::new(app.clone(), options.health));
     let service = || Service {
-        limiter: limiter.fork(),
-        config: statistics.config.clone(),
+        app: app.clone(),
+        engine: app.engine.fork(),
         tracer: options.tracer.clone(),
         health: health.clone(),
         transport: options.transport.clone(),
@@ -88,25 +94,25 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
     health.publish().await;
 
     // So that a restart does not unblock anybody. If Redis is slow or down, they follow when it answers.
-    let _ = timeout(EXCEPTIONS_AT_START, limiter.exceptions().catch_up()).await;
+    let _ = timeout(EXCEPTIONS_AT_START, app.exceptions.catch_up()).await;
     // Now, while a cluster's seeds can still name its other nodes.
     let admin_service = service();
-    admin_service.limiter.connect().await;
+    admin_service.engine.connect().await;
     let admin = |listener: &Listener| {
-        let is_loopback = matches!(listener, Listener::Tcp(port) if port.local_addr().is_ok_and(|address| address.ip().is_loopback()));
-        let guard = Guard { on_loopback: is_loopback, token: options.admin_token.clone() };
-        admin::router(Admin { service: admin_service, statistics: statistics.clone(), guard })
+        let gate = Gate { on_loopback: listener.is_on_loopback(), token: options.admin_token.clone() };
+        admin::router(Admin { service: admin_service, statistics: options.statistics.clone(), gate })
     };
     serve_aside(&options.admin, "administration", admin).await;
     if let Some(port) = options.prometheus {
-        serve_aside(&port.endpoint.clone(), "Prometheus", |_| port.router(statistics.clone())).await;
+        serve_aside(&port.endpoint.clone(), "Prometheus", |_| port.router(options.statistics.clone())).await;
     }
-    let (grpc, http) = (options.grpc.bind("gRPC").await?, options.http.bind("HTTP").await?);
+    let grpc = options.grpc.bind("gRPC").await?;
+    let http = options.http.bind("HTTP").await?;
     let upkeep = async {
         let mut period = interval(UPKEEP_PERIOD);
         loop {
             period.tick().await;
-            limiter.tidy();
+            app.tidy();
             options.transport.tls.iter().for_each(ServerTls::refresh);
             health.publish().await;
         }
@@ -121,7 +127,7 @@ pub async fn serve(statistics: &Arc<Statistics>, options: ServerOptions) -> io::
         () = grpc.accept_all(|socket| workers.adopt(Protocol::Grpc, socket)) => {}
         () = http.accept_all(|socket| workers.adopt(Protocol::Http, socket)) => {}
         () = upkeep => {}
-        () = limiter.exceptions().follow() => {}
+        () = app.exceptions.follow() => {}
         () = drain => {}
         _ = interrupt.recv() => {}
     }

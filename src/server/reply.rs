@@ -1,16 +1,19 @@
 //! From a decision to Envoy's response message.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use prost_types::value::Kind;
 use prost_types::{ListValue, Struct};
 use serde_json::{Value, json};
 
-use crate::algorithm::Unit;
-use crate::limiter::{Decision, Descriptor, LimitStatus, Request, Status, TallyStatus};
-use crate::proto::rate_limit_response::rate_limit::Unit as WireUnit;
-use crate::proto::rate_limit_response::{Code, DescriptorStatus, RateLimit};
-use crate::proto::{HeaderValue, RateLimitResponse};
-use crate::rules::Metadata;
+use crate::decide::BACKEND_KEYS;
+use crate::model::Unit;
+use crate::model::rules::Metadata;
+use crate::model::{Decision, Descriptor, LimitStatus, Request, Status, TallyStatus};
+use crate::server::proto::rate_limit_response::rate_limit::Unit as WireUnit;
+use crate::server::proto::rate_limit_response::{Code, DescriptorStatus, RateLimit};
+use crate::server::proto::{HeaderValue, RateLimitResponse};
 
 #[derive(Clone, Debug)]
 pub struct ReplyOptions {
@@ -40,7 +43,8 @@ impl ReplyOptions {
     }
 
     pub fn headers(&self, decision: &Decision) -> Option<[HeaderValue; 3]> {
-        let (names, limit) = (self.headers.as_ref()?, decision.tightest()?);
+        let names = self.headers.as_ref()?;
+        let limit = decision.tightest()?;
         let figures = [
             (&names.limit, limit.requests_per_unit),
             (&names.remaining, limit.remaining),
@@ -66,6 +70,7 @@ impl ReplyOptions {
             ("domain", Some(json!(String::from_utf8_lossy(&request.domain)))),
             ("descriptors", Some(request.descriptors.iter().map(describe).collect())),
             ("hitsAddend", request.cost.map(Value::from)),
+            ("passedBackends", passed_backends(request, decision)),
             ("metadata", (!of_rules.is_empty()).then_some(of_rules.into())),
             tallies,
         ]))
@@ -129,6 +134,21 @@ fn describe(descriptor: &Descriptor) -> Value {
     });
     let cost = descriptor.cost.map(Value::from);
     present([("entries", Some(entries.collect())), ("limit", limit.map(Value::from)), ("hitsAddend", cost)]).into()
+}
+
+/// The backend and model of each quota group that is not spent, which Envoy AI Gateway routes by.
+fn passed_backends(request: &Request, decision: &Decision) -> Option<Value> {
+    let mut seen = HashSet::new();
+    let mut backends = Vec::new();
+    for (descriptor, status) in request.descriptors.iter().zip(&decision.statuses) {
+        let value_of = |key: &str| descriptor.entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
+        let values = BACKEND_KEYS.map(value_of);
+        if status.quota_group_passes && values != [None, None] && seen.insert(values) {
+            let field = |key| (key, value_of(key).map(|value| json!(String::from_utf8_lossy(value))));
+            backends.push(Value::from(present(BACKEND_KEYS.map(field))));
+        }
+    }
+    (!backends.is_empty()).then_some(backends.into())
 }
 
 fn describe_tally(TallyStatus { name, value, counted, total }: &TallyStatus) -> Value {

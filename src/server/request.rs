@@ -1,9 +1,9 @@
 //! From Envoy's request message to the limiter's.
 
-use crate::algorithm::Unit;
-use crate::limiter::{Descriptor, Entry, Override, Request};
-use crate::proto::rate_limit_descriptor::RateLimitOverride;
-use crate::proto::{OverrideUnit, RateLimitDescriptor, RateLimitRequest};
+use crate::model::Unit;
+use crate::model::{Descriptor, Entry, Override, Request};
+use crate::server::proto::rate_limit_descriptor::RateLimitOverride;
+use crate::server::proto::{OverrideUnit, RateLimitDescriptor, RateLimitRequest};
 
 impl From<RateLimitRequest> for Request {
     fn from(RateLimitRequest { domain, descriptors, hits_addend }: RateLimitRequest) -> Self {

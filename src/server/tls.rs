@@ -18,8 +18,8 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
 use crate::net::Stream;
-use crate::telemetry::Throttle;
-use crate::tls::{TlsError, is_given_authority, provider, read_certificates, read_key};
+use crate::throttle::Throttle;
+use crate::tls::{TlsError, add_authorities, is_given_authority, provider, read_certificates, read_key};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -93,8 +93,8 @@ impl TlsOptions {
         let clients = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(path) => {
-                let (mut roots, given) = (RootCertStore::empty(), read_certificates(path)?);
-                given.iter().try_for_each(|certificate| roots.add(certificate.clone()))?;
+                let mut roots = RootCertStore::empty();
+                let given = add_authorities(&mut roots, path)?;
                 let checker = WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?;
                 Arc::new(ClientCheck { given, checker })
             }

@@ -67,7 +67,7 @@ impl Workers {
 }
 
 async fn work(service: Arc<Service>, mut inbox: mpsc::UnboundedReceiver<Dealt>, set_ready: oneshot::Sender<()>) {
-    service.limiter.connect().await;
+    service.engine.connect().await;
     let handlers = Handlers::new(&service);
     let _ = set_ready.send(());
     let closing = watch::Sender::new(false);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use prometheus::TextEncoder;
 use prometheus::proto::{self, Bucket, LabelPair, Metric, MetricFamily, MetricType, Quantile};
 
-use super::instruments::Distribution;
+use crate::instruments::Distribution;
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 

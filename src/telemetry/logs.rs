@@ -13,7 +13,8 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
-use super::Throttle;
+use crate::model::{Descriptor, Entry, Request};
+use crate::throttle::Throttle;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LogLevel {
@@ -60,6 +61,22 @@ pub fn excerpt(bytes: &[u8]) -> String {
     const LONGEST: usize = 100;
     let text = String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]);
     format!("{}{}", text.escape_debug(), if bytes.len() > LONGEST { "..." } else { "" })
+}
+
+/// A request's first few descriptors, as short text on one line.
+pub fn describe(request: &Request) -> String {
+    const SHOWN: usize = 8;
+    let describe_entry = |entry: &Entry| format!("{}={}", excerpt(&entry.key), excerpt(&entry.value));
+    let describe_descriptor = |descriptor: &Descriptor| {
+        let entries: Vec<_> = descriptor.entries.iter().take(SHOWN).map(describe_entry).collect();
+        let cost = match (request.cost_of(descriptor), descriptor.refund) {
+            (1, false) => String::new(),
+            (cost, false) => format!("+{cost}"),
+            (cost, true) => format!("-{cost}"),
+        };
+        format!("[{}]{cost}", entries.join(","))
+    };
+    request.descriptors.iter().take(SHOWN).map(describe_descriptor).collect::<Vec<_>>().join(" ")
 }
 
 /// One object a line, with the field names that pipelines built for envoyproxy/ratelimit expect.

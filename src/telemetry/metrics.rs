@@ -1,10 +1,13 @@
 //! The one set of counters that every view reads.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::instruments::{Counter, Histogram};
+use super::counts::Calls;
 use super::series::Registry;
-use crate::limiter::{CallError, Decision};
+use crate::instruments::{Counter, Histogram};
+use crate::limiter::EngineMeters;
+use crate::model::{CallError, Decision};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interface {
@@ -12,72 +15,65 @@ pub enum Interface {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CallResult {
-    Admitted,
-    Refused,
-    Invalid,
-    NoRules,
-    StoreError,
-}
-
-impl CallResult {
-    pub const ALL: [(Self, &str); 5] = [
-        (Self::Admitted, "admitted"),
-        (Self::Refused, "refused"),
-        (Self::Invalid, "invalid"),
-        (Self::NoRules, "no_config"),
-        (Self::StoreError, "store_error"),
-    ];
-
-    pub fn of(result: &Result<Decision, CallError>) -> Self {
-        match result {
-            Ok(decision) if decision.admitted => Self::Admitted,
-            Ok(_) => Self::Refused,
-            Err(CallError::Invalid(_)) => Self::Invalid,
-            Err(CallError::NoRules) => Self::NoRules,
-            Err(CallError::Store(_)) => Self::StoreError,
-        }
-    }
+#[derive(Clone, Debug)]
+pub struct StatisticsOptions {
+    /// The share of a limit above which it counts as near.
+    pub near_limit_ratio: f32,
+    /// How many statistics may be named after request values. At 0 there are none.
+    pub max_value_series: usize,
+    /// Whether dots in request values become `_` in those names.
+    pub replace_dots: bool,
 }
 
 #[derive(Debug)]
 pub struct Metrics {
+    pub options: StatisticsOptions,
+    pub engine: Arc<EngineMeters>,
     pub series: Registry,
-    /// By `CallResult`.
-    pub calls: [Counter; 5],
-    /// By `Interface`.
-    pub call_durations: [Histogram; 2],
-    pub store_duration: Histogram,
-    pub run_size: Histogram,
-    pub shadowed_calls: Counter,
+    pub calls: Calls,
+    pub grpc_durations: Histogram,
+    pub json_durations: Histogram,
     pub ignored_refunds: Counter,
-    pub absorbed_calls: Counter,
-    pub unreadable_values: Counter,
-    pub evictions: Arc<Counter>,
-    pub store_failures: Counter,
     pub tally_overflows: Counter,
+    pub config_loads: Counter,
+    pub config_rejections: Counter,
+}
+
+impl Default for StatisticsOptions {
+    fn default() -> Self {
+        Self { near_limit_ratio: 0.8, max_value_series: 0, replace_dots: false }
+    }
 }
 
 impl Metrics {
-    pub fn new(max_value_series: usize) -> Self {
+    pub fn new(options: StatisticsOptions, engine: Arc<EngineMeters>) -> Self {
         Self {
-            series: Registry::new(max_value_series),
-            calls: Default::default(),
-            call_durations: [Histogram::of_durations(), Histogram::of_durations()],
-            store_duration: Histogram::of_durations(),
-            run_size: Histogram::of_sizes(),
-            shadowed_calls: Counter::default(),
+            series: Registry::new(options.max_value_series),
+            options,
+            engine,
+            calls: Calls::default(),
+            grpc_durations: Histogram::of_durations(),
+            json_durations: Histogram::of_durations(),
             ignored_refunds: Counter::default(),
-            absorbed_calls: Counter::default(),
-            unreadable_values: Counter::default(),
-            evictions: Arc::default(),
-            store_failures: Counter::default(),
             tally_overflows: Counter::default(),
+            config_loads: Counter::default(),
+            config_rejections: Counter::default(),
         }
     }
 
-    pub fn calls_with(&self, result: CallResult) -> u64 {
-        self.calls[result as usize].get()
+    pub fn count_call(&self, interface: Interface, result: Result<&Decision, CallError>, duration: Duration) {
+        let durations = match interface {
+            Interface::Grpc => &self.grpc_durations,
+            Interface::Json => &self.json_durations,
+        };
+        durations.observe_duration(duration);
+        let calls = match result {
+            Ok(decision) if decision.admitted => &self.calls.admitted,
+            Ok(_) => &self.calls.refused,
+            Err(CallError::Invalid(_)) => &self.calls.invalid,
+            Err(CallError::NoRules) => &self.calls.no_rules,
+            Err(CallError::Store(_)) => &self.calls.store_error,
+        };
+        calls.inc();
     }
 }

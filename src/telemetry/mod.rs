@@ -1,18 +1,18 @@
 //! What Weir tells its operators. Calls only add to counters; names are made when those are exported.
 
 pub mod compat;
+mod counts;
 mod exposition;
-mod instruments;
 pub mod logs;
 mod metrics;
 pub mod native;
 mod otlp;
+mod report;
 mod series;
-mod throttle;
 pub mod traces;
 
+pub use counts::Hits;
 pub use exposition::CONTENT_TYPE;
-pub use instruments::Counter;
-pub use metrics::{CallResult, Interface, Metrics};
-pub use series::{DomainSeries, Hit, Ruling, Series};
-pub use throttle::{Sampler, Throttle};
+pub use metrics::{Interface, Metrics, StatisticsOptions};
+pub use report::Reporter;
+pub use series::{Series, SeriesIndex};

@@ -5,58 +5,13 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::instruments::Counter;
-use crate::rules::{Rule, Rules, dotted_name};
+use super::counts::{Descriptors, Hits};
+use crate::instruments::Counter;
+use crate::model::Rules;
+use crate::model::rules::{Domain, Rule, dotted_name};
 
 /// A longer name goes to the overflow series, so that the cap on series also bounds their memory.
 const LONGEST_VALUE_NAME: usize = 512;
-
-/// What became of one descriptor.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ruling {
-    Within,
-    Near,
-    Over,
-    ShadowOver,
-    Refunded,
-    /// The store gave no answer, or a flood made asking needless.
-    Uncounted,
-}
-
-impl Ruling {
-    pub const ALL: [(Self, &str); 6] = [
-        (Self::Within, "within_limit"),
-        (Self::Near, "near_limit"),
-        (Self::Over, "over_limit"),
-        (Self::ShadowOver, "shadow_over_limit"),
-        (Self::Refunded, "refunded"),
-        (Self::Uncounted, "uncounted"),
-    ];
-}
-
-/// envoyproxy/ratelimit's statistics, which count units of cost.
-#[derive(Clone, Copy, Debug)]
-pub enum Hit {
-    Total,
-    Within,
-    Near,
-    Over,
-    Shadow,
-    Negative,
-    DomainNotFound,
-}
-
-impl Hit {
-    pub const NAMES: [&str; 7] = [
-        "total_hits",
-        "within_limit",
-        "near_limit",
-        "over_limit",
-        "shadow_mode",
-        "total_negative_hits",
-        "domain_not_found",
-    ];
-}
 
 #[derive(Debug, Default)]
 pub struct Series {
@@ -69,10 +24,8 @@ pub struct Series {
     pub names_values: bool,
     /// Whether a caller chose part of `dotted`.
     pub from_request: bool,
-    /// By `Ruling`.
-    pub rulings: [Counter; 6],
-    /// By `Hit`.
-    pub hits: [Counter; 7],
+    pub descriptors: Descriptors,
+    pub hits: Hits,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +34,14 @@ pub struct DomainSeries {
     /// For Envoy's overrides, with the rule label `(override)`.
     pub overrides: Arc<Series>,
     pub overflow: Arc<Series>,
+}
+
+/// The series of one set of rules, by the ids of its rules and domains.
+#[derive(Debug)]
+pub struct SeriesIndex {
+    /// A rule that only leads to others has none.
+    rules: Vec<Option<Arc<Series>>>,
+    domains: Vec<Arc<DomainSeries>>,
 }
 
 #[derive(Debug)]
@@ -103,10 +64,21 @@ pub struct ValueSeries {
     cap: usize,
 }
 
+impl SeriesIndex {
+    pub fn of_rule(&self, rule: &Rule) -> Option<&Series> {
+        self.rules[rule.id].as_deref()
+    }
+
+    pub fn of_domain(&self, domain: &Domain) -> &DomainSeries {
+        &self.domains[domain.id]
+    }
+}
+
 impl DomainSeries {
     fn new(domain: &Arc<str>) -> Self {
         let named = |name: &str| format!("{domain}.{name}").into_bytes().into();
-        let (rule, dotted) = ("(override)".into(), named("override"));
+        let rule = "(override)".into();
+        let dotted = named("override");
         let overrides = Series { domain: domain.clone(), rule, dotted, names_values: true, ..Series::default() };
         let overflow = Series { dotted: named("overflow"), ..Series::default() };
         Self { unmatched: Counter::default(), overrides: overrides.into(), overflow: overflow.into() }
@@ -124,30 +96,30 @@ impl Registry {
     }
 
     /// Gives each rule the counters that it had under the last rules, or new ones.
-    pub fn attach(&self, rules: &Rules) {
+    pub fn attach(&self, rules: &Rules) -> SeriesIndex {
         let mut attached = self.attached.lock();
         let earlier = std::mem::take(&mut *attached);
-        for domain in rules.domains.values() {
-            let series =
-                earlier.domains.get(&domain.name).cloned().unwrap_or_else(|| DomainSeries::new(&domain.name).into());
-            attached.domains.insert(domain.name.clone(), domain.series.get_or_init(|| series).clone());
+        let mut index = SeriesIndex { rules: vec![None; rules.count], domains: Vec::new() };
+        for domain in rules.domains_by_name() {
+            let kept = earlier.domains.get(&domain.name).cloned();
+            let series = kept.unwrap_or_else(|| DomainSeries::new(&domain.name).into());
+            attached.domains.insert(domain.name.clone(), series.clone());
+            index.domains.push(series);
         }
-        rules.walk(|domain, path| {
-            let Some(rule) = path.last().filter(|rule| rule.unlimited || !rule.limits.is_empty()) else { return };
+        rules.walk(|domain, path, rule| {
+            if !rule.has_limit() {
+                return;
+            }
+            let label = rule_label(path).into_boxed_str();
             let names_values = rule.detailed_metric || path.iter().any(|rule| rule.value_to_metric);
-            let key = (domain.clone(), rule_label(path).into_boxed_str(), names_values);
+            let key = (domain.name.clone(), label.clone(), names_values);
             let series = earlier.rules.get(&key).cloned().unwrap_or_else(|| {
-                let dotted = dotted_name(domain, path).into_bytes().into();
-                Arc::new(Series {
-                    domain: domain.clone(),
-                    rule: key.1.clone(),
-                    dotted,
-                    names_values,
-                    ..Series::default()
-                })
+                let dotted = dotted_name(&domain.name, path).into_bytes().into();
+                Arc::new(Series { domain: domain.name.clone(), rule: label, dotted, names_values, ..Series::default() })
             });
-            rule.series.get_or_init(|| attached.rules.entry(key).or_insert(series).clone());
+            index.rules[rule.id] = Some(attached.rules.entry(key).or_insert(series).clone());
         });
+        index
     }
 
     pub fn domains(&self) -> Vec<(Arc<str>, Arc<DomainSeries>)> {
@@ -164,16 +136,11 @@ impl Registry {
     pub fn for_sinks(&self) -> Vec<Arc<Series>> {
         let mut all = self.configured();
         all.retain(|series| !series.names_values);
-        all.extend(
-            self.domains()
-                .iter()
-                .map(|(_, domain)| &**domain)
-                .chain([&self.unknown_domains])
-                .map(|domain| domain.overflow.clone()),
-        );
-        all.extend(
-            self.by_value.iter().flat_map(|by_value| by_value.series.read().values().cloned().collect::<Vec<_>>()),
-        );
+        all.extend(self.domains().iter().map(|(_, domain)| domain.overflow.clone()));
+        all.push(self.unknown_domains.overflow.clone());
+        if let Some(by_value) = &self.by_value {
+            all.extend(by_value.series.read().values().cloned());
+        }
         all
     }
 }
@@ -188,7 +155,8 @@ impl ValueSeries {
     }
 
     /// Adds to the series of this name, or to `overflow` if there is no room for one more.
-    pub fn add(&self, dotted: &[u8], overflow: &Series, add: impl FnOnce(&Series)) {
+    pub fn add(&self, dotted: &[u8], overflow: &Series, hits: &Hits<u64>) {
+        let add = |series: &Series| series.hits.add(hits);
         let known = self.series.read();
         match known.get(dotted) {
             Some(series) => add(series),
@@ -221,12 +189,16 @@ mod tests {
         let race = |name: u8| {
             for Registry { by_value, unknown_domains, .. } in &registries {
                 start.wait();
-                by_value.as_ref().unwrap().add(&[name], &unknown_domains.overflow, |series| series.hits[0].inc());
+                by_value.as_ref().unwrap().add(
+                    &[name],
+                    &unknown_domains.overflow,
+                    &Hits { total: 1, ..Hits::default() },
+                );
             }
         };
         thread::scope(|scope| (0..4).for_each(|name| drop(scope.spawn(move || race(name)))));
         for Registry { by_value, unknown_domains, .. } in &registries {
-            assert_eq!((by_value.as_ref().unwrap().count(), unknown_domains.overflow.hits[0].get()), (1, 3));
+            assert_eq!((by_value.as_ref().unwrap().count(), unknown_domains.overflow.hits.total.get()), (1, 3));
         }
     }
 }

@@ -14,9 +14,9 @@ use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{Sampler, SdkTracer, SdkTracerProvider, Span};
 
-use super::logs::excerpt;
+use super::logs::{describe, excerpt};
 use super::otlp;
-use crate::limiter::{CallError, Decision, Request};
+use crate::model::{CallError, Decision, Request};
 
 const SPAN_NAME: &str = "envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
 
@@ -83,7 +83,7 @@ pub struct CallSpan(Box<Span>);
 impl CallSpan {
     pub fn end(mut self, request: &Request, result: &Result<Decision, CallError>) {
         self.0.set_attribute(KeyValue::new("domain", excerpt(&request.domain)));
-        self.0.set_attribute(KeyValue::new("ratelimit.descriptors", request.describe()));
+        self.0.set_attribute(KeyValue::new("ratelimit.descriptors", describe(request)));
         match result {
             Ok(decision) => self.0.set_attribute(KeyValue::new("ratelimit.admitted", decision.admitted)),
             Err(error) => self.0.set_status(Status::error(error.to_string())),

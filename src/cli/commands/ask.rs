@@ -3,10 +3,10 @@
 use clap::Args;
 use reqwest::Method;
 
-use super::answer::seconds;
 use super::client::Server;
-use super::{Answer, Failure, subject};
-use crate::admin::api::subjects::{Call, CallAnswer, StatusView};
+use super::printout::seconds;
+use super::{Failure, Printout, subject};
+use crate::server::admin::api::subjects::{Call, CallAnswer, StatusView};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,20 +38,20 @@ pub struct Ask {
 }
 
 impl Ask {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let Self { domain, descriptors, cost, refund, imposed, server } = self;
         let call = Call { domain, descriptors, cost: Some(cost), refund, imposed };
         let reply: CallAnswer = server.client()?.call(Method::POST, "/api/calls", &call)?;
-        let mut answer = Answer::new(&reply);
-        answer.line(match (reply.admitted, reply.retry_after_seconds) {
+        let mut printout = Printout::new(&reply);
+        printout.line(match (reply.admitted, reply.retry_after_seconds) {
             (true, _) => "Admitted.".into(),
             (false, None) => "Refused.".into(),
             (false, Some(wait)) => format!("Refused. Try again in {}.", seconds(wait)),
         });
-        reply.message.iter().flat_map(|message| message.lines()).for_each(|line| answer.line(format!("> {line}")));
-        answer.line("");
-        answer.table(["DESCRIPTOR", "STATUS", "REMAINING", "RESET", "WHY"], reply.statuses.into_iter().map(row));
-        Ok(answer.yes_if(reply.admitted))
+        reply.message.iter().flat_map(|message| message.lines()).for_each(|line| printout.line(format!("> {line}")));
+        printout.line("");
+        printout.table(["DESCRIPTOR", "STATUS", "REMAINING", "RESET", "WHY"], reply.statuses.into_iter().map(row));
+        Ok(printout.yes_if(reply.admitted))
     }
 }
 

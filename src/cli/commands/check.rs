@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::Serialize;
 
-use super::answer::plural;
 use super::limits::{Limits, load};
+use super::printout::plural;
 use super::snippet::{Severity, Snippets};
-use super::{Answer, Failure};
+use super::{Failure, Printout};
+use crate::check::envoy::{self, EnvoyConfig};
+use crate::check::lint;
 use crate::cli::settings::RuleDefaults;
-use crate::config::envoy::{self, EnvoyConfig};
-use crate::config::lint::lint;
 use crate::config::{Fault, Loaded};
 
 const EXAMPLES: &str = "\
@@ -54,13 +54,14 @@ struct Finding<'a> {
 
 impl<'a> From<&'a Fault> for Finding<'a> {
     fn from(fault: &'a Fault) -> Self {
-        let (line, column) = fault.position.unzip();
+        let line = fault.position.map(|position| position.line);
+        let column = fault.position.map(|position| position.column);
         Self { file: &fault.source, line, column, message: &fault.cause }
     }
 }
 
 impl Check {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let defaults = self.rules.defaults();
         let Limits { files, mut faults, loaded } = load(&self.path, &defaults);
         let read = |path: &PathBuf| EnvoyConfig::read(path).map_err(|fault| faults.push(fault)).ok();
@@ -82,20 +83,20 @@ impl Check {
         }
 
         let ok = faults.is_empty() && (warnings.is_empty() || !self.strict);
-        let mut answer = Answer::new(&Checked {
+        let mut printout = Printout::new(&Checked {
             ok,
             files,
             faults: faults.iter().map(Finding::from).collect(),
             warnings: warnings.iter().map(Finding::from).collect(),
         });
         let mut snippets = Snippets::new();
-        faults.iter().for_each(|fault| answer.verbatim(&snippets.render(Severity::Fault, fault)));
-        warnings.iter().for_each(|warning| answer.verbatim(&snippets.render(Severity::Warning, warning)));
+        faults.iter().for_each(|fault| printout.verbatim(&snippets.render(Severity::Fault, fault)));
+        warnings.iter().for_each(|warning| printout.verbatim(&snippets.render(Severity::Warning, warning)));
         let counts = [plural(files, "limits file"), plural(faults.len(), "fault"), plural(warnings.len(), "warning")];
-        answer.line(format!("Checked {}: {}, {}.", counts[0], counts[1], counts[2]));
+        printout.line(format!("Checked {}: {}, {}.", counts[0], counts[1], counts[2]));
         if !faults.is_empty() && !self.envoy.is_empty() {
-            answer.line("The comparison with Envoy waits until there are no faults.");
+            printout.line("The comparison with Envoy waits until there are no faults.");
         }
-        Ok(answer.yes_if(ok))
+        Ok(printout.yes_if(ok))
     }
 }

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::Failure;
-use crate::admin::api::ApiError;
 use crate::config::parse_duration;
+use crate::server::admin::api::ApiError;
 use crate::store::redis::Secret;
 
 #[derive(Args)]

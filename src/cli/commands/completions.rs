@@ -3,7 +3,7 @@
 use clap::Args;
 use clap_complete::{Shell, generate};
 
-use super::{Answer, Failure};
+use super::{Failure, Printout};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +19,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<Answer, Failure> {
-        let (mut script, mut answer) = (Vec::new(), Answer::default());
+    pub fn run(self) -> Result<Printout, Failure> {
+        let (mut script, mut printout) = (Vec::new(), Printout::default());
         generate(self.shell, &mut crate::cli::command(), "weir", &mut script);
-        answer.verbatim(String::from_utf8_lossy(&script).trim_end());
-        Ok(answer)
+        printout.verbatim(String::from_utf8_lossy(&script).trim_end());
+        Ok(printout)
     }
 }

@@ -3,12 +3,12 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 
-use super::answer::{plural, seconds};
 use super::client::{Client, Server};
+use super::printout::{plural, seconds};
 use super::subject::SentSubject;
-use super::{Answer, Failure};
-use crate::admin::api::subjects::{Counters, Reset, SubjectQuery};
-use crate::limiter::counters::CounterView;
+use super::{Failure, Printout};
+use crate::operate::counters::CounterView;
+use crate::server::admin::api::subjects::{Counters, Reset, SubjectQuery};
 
 const PATH: &str = "/api/counters";
 
@@ -39,7 +39,7 @@ enum Verb {
 }
 
 impl Counter {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let client = self.server.client()?;
         match self.verb {
             Verb::Get(subject) => get(&client, &subject.into()),
@@ -48,25 +48,25 @@ impl Counter {
     }
 }
 
-fn get(client: &Client, subject: &SubjectQuery) -> Result<Answer, Failure> {
+fn get(client: &Client, subject: &SubjectQuery) -> Result<Printout, Failure> {
     let reply: Counters = client.call(Method::GET, PATH, subject)?;
-    let mut answer = Answer::new(&reply).yes_if(!reply.counters.is_empty());
-    answer.line(reply.summary);
-    let row = |CounterView { counted, used, remaining, reset_ms }| {
+    let mut printout = Printout::new(&reply).yes_if(!reply.counters.is_empty());
+    printout.line(reply.summary);
+    let row = |CounterView { counted, used, remaining, reset_ms, .. }| {
         [counted.limit.text, used.to_string(), remaining.to_string(), seconds(reset_ms.div_ceil(1_000)), counted.key]
     };
-    answer.table(["LIMIT", "USED", "REMAINING", "RESET", "KEY"], reply.counters.into_iter().map(row));
-    Ok(answer)
+    printout.table(["LIMIT", "USED", "REMAINING", "RESET", "KEY"], reply.counters.into_iter().map(row));
+    Ok(printout)
 }
 
-fn reset(client: &Client, subject: &SubjectQuery) -> Result<Answer, Failure> {
+fn reset(client: &Client, subject: &SubjectQuery) -> Result<Printout, Failure> {
     let reply: Reset = client.call(Method::DELETE, PATH, subject)?;
     // Resetting an unused counter is fine, but a mistyped subject is not.
     let is_counted = reply.reset > 0 || !client.call::<Counters>(Method::GET, PATH, subject)?.counters.is_empty();
-    let mut answer = Answer::new(&reply).yes_if(is_counted);
-    answer.line(match reply.reset {
+    let mut printout = Printout::new(&reply).yes_if(is_counted);
+    printout.line(match reply.reset {
         0 => format!("No counter was in use. {}", reply.summary),
         count => format!("Reset {}. {}", plural(count, "counter"), reply.summary),
     });
-    Ok(answer)
+    Ok(printout)
 }

@@ -6,17 +6,17 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use reqwest::Method;
 
-use super::answer::plural;
 use super::client::{Client, Server};
+use super::printout::plural;
 use super::subject::SubjectArgs;
-use super::{Answer, Failure};
-use crate::admin::api::MAX_PAGE;
-use crate::admin::api::exceptions::{Changed, ExceptionPage, ExceptionQuery, Removal};
+use super::{Failure, Printout};
 use crate::config::parse_duration;
-use crate::exceptions::{Action, Exception, NewLimit};
-use crate::limiter::Override;
-use crate::limiter::subject::parse_rate;
-use crate::rules::Algorithm;
+use crate::model::Algorithm;
+use crate::model::Override;
+use crate::model::subject::parse_rate;
+use crate::model::{Action, Exception, NewLimit};
+use crate::server::admin::api::MAX_PAGE;
+use crate::server::admin::api::exceptions::{Changed, ExceptionPage, ExceptionQuery, Removal};
 
 const PATH: &str = "/api/exceptions";
 
@@ -85,7 +85,7 @@ struct Set {
 }
 
 impl Exceptions {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let client = self.server.client()?;
         match self.verb {
             Verb::Set(set) => Ok(changed("Set", client.call(Method::PUT, PATH, &Exception::from(set))?)),
@@ -120,16 +120,16 @@ impl From<Set> for Exception {
     }
 }
 
-fn changed(verb: &str, reply: Changed) -> Answer {
-    let mut answer = Answer::new(&reply);
+fn changed(verb: &str, reply: Changed) -> Printout {
+    let mut printout = Printout::new(&reply);
     let [domain, descriptor, effect, expiry, _] = row(reply.exception);
-    answer.line(format!("{verb} the exception of {domain} {descriptor}: {effect}, expires {expiry}."));
-    answer.line(reply.summary);
-    reply.notices.iter().for_each(|notice| answer.line(format!("note: {notice}")));
-    answer
+    printout.line(format!("{verb} the exception of {domain} {descriptor}: {effect}, expires {expiry}."));
+    printout.line(reply.summary);
+    reply.notices.iter().for_each(|notice| printout.line(format!("note: {notice}")));
+    printout
 }
 
-fn list(client: &Client, search: String) -> Result<Answer, Failure> {
+fn list(client: &Client, search: String) -> Result<Printout, Failure> {
     let (mut query, mut exceptions) = (ExceptionQuery { search, offset: 0, limit: MAX_PAGE }, Vec::new());
     loop {
         let page: ExceptionPage = client.call(Method::GET, PATH, &query)?;
@@ -143,10 +143,10 @@ fn list(client: &Client, search: String) -> Result<Answer, Failure> {
     // One that is set meanwhile pushes another onto the next page too.
     exceptions.dedup();
     let all = ExceptionPage { total: exceptions.len(), exceptions };
-    let mut answer = Answer::new(&all);
-    answer.table(["DOMAIN", "DESCRIPTOR", "EFFECT", "EXPIRES", "NOTE"], all.exceptions.into_iter().map(row));
-    answer.line(format!("{}.", plural(all.total, "exception")));
-    Ok(answer)
+    let mut printout = Printout::new(&all);
+    printout.table(["DOMAIN", "DESCRIPTOR", "EFFECT", "EXPIRES", "NOTE"], all.exceptions.into_iter().map(row));
+    printout.line(format!("{}.", plural(all.total, "exception")));
+    Ok(printout)
 }
 
 fn row(exception: Exception) -> [String; 5] {

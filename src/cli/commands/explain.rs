@@ -6,13 +6,13 @@ use clap::Args;
 
 use super::limits::{Limits, load};
 use super::subject::SentSubject;
-use super::{Answer, Failure};
-use crate::admin::api::subjects::SubjectQuery;
+use super::{Failure, Printout};
 use crate::cli::settings::RuleDefaults;
 use crate::config::ConfigError;
-use crate::limiter::explain::{Matching, Step};
-use crate::limiter::{Limiter, Options};
-use crate::rules::ShardBy;
+use crate::limiter::{Engine, Options};
+use crate::model::ShardBy;
+use crate::operate::explain::{Matching, Step, explain};
+use crate::server::admin::api::subjects::SubjectQuery;
 use crate::store::redis::RedisTopology;
 
 const EXAMPLES: &str = "\
@@ -40,7 +40,7 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let (subject, imposed) = SubjectQuery::from(self.subject).parse().map_err(Failure::Usage)?;
         let mut defaults = self.rules.defaults();
         if self.redis_type == RedisTopology::Cluster {
@@ -50,29 +50,27 @@ impl Explain {
         let Some(loaded) = loaded.filter(|_| faults.is_empty()) else {
             return Err(Failure::Failed(ConfigError { faults }.to_string()));
         };
-        let limiter =
-            Limiter::new(Options { key_prefix: self.cache_key_prefix.unwrap_or_default(), ..Options::default() });
-        // Nothing is counted, so it does not matter that this store could keep no tally.
-        limiter.swap_rules(loaded.rules);
-        let explanation = limiter.explain(&subject, imposed).map_err(|error| Failure::Failed(error.to_string()))?;
+        let key_prefix = self.cache_key_prefix.unwrap_or_default();
+        let engine = Engine::new(Options { key_prefix, ..Options::default() });
+        let explanation = explain(&engine, &loaded.rules, &subject, imposed);
 
-        let mut answer = Answer::new(&explanation);
-        answer.line(&explanation.summary);
+        let mut printout = Printout::new(&explanation);
+        printout.line(&explanation.summary);
         if explanation.quota_mode {
-            answer.line("It is a quota: a call is refused only when all its quotas are over.");
+            printout.line("It is a quota: a call is refused only when all its quotas are over.");
         }
         if !explanation.steps.is_empty() {
-            answer.line("");
-            answer.table(["ENTRY", "RULE", "MATCHED BY", "SOURCE"], explanation.steps.into_iter().map(row));
+            printout.line("");
+            printout.table(["ENTRY", "RULE", "MATCHED BY", "SOURCE"], explanation.steps.into_iter().map(row));
         }
         if !explanation.limits.is_empty() {
-            answer.line("");
-            answer.table(
+            printout.line("");
+            printout.table(
                 ["LIMIT", "KEY"],
                 explanation.limits.into_iter().map(|counted| [counted.limit.text, counted.key]),
             );
         }
-        Ok(answer.yes_if(matches!(explanation.outcome, Matching::Limited | Matching::Unlimited)))
+        Ok(printout.yes_if(matches!(explanation.outcome, Matching::Limited | Matching::Unlimited)))
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use crate::config::files::{self, Files, Namesakes};
-use crate::config::{Defaults, Fault, Loaded, compile};
+use crate::config::{Fault, Loaded, compile};
+use crate::model::Defaults;
 
 pub struct Limits {
     pub files: usize,

@@ -1,6 +1,5 @@
-//! The subcommands other than `serve`. Each makes an [`Answer`], which `answer` prints.
+//! The subcommands other than `serve`. Each makes a [`Printout`].
 
-mod answer;
 mod ask;
 mod check;
 mod client;
@@ -9,6 +8,7 @@ mod counter;
 mod exception;
 mod explain;
 mod limits;
+mod printout;
 mod schema;
 mod snippet;
 mod subject;
@@ -19,7 +19,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use self::answer::{Answer, Failure, finish};
+use self::printout::{Failure, Printout, finish};
 
 pub const EXIT_CODES: &str = "\
 Exit codes:

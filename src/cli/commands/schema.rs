@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::{Answer, Failure};
+use super::{Failure, Printout};
 use crate::config::json_schema;
 
 const EXAMPLES: &str = "\
@@ -21,7 +21,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn run(self) -> Result<Answer, Failure> {
-        Ok(Answer::new(&json_schema()))
+    pub fn run(self) -> Result<Printout, Failure> {
+        Ok(Printout::new(&json_schema()))
     }
 }

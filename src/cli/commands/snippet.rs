@@ -9,7 +9,7 @@ use std::{env, fs};
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 
-use super::answer::printable;
+use super::printout::printable;
 use crate::config::Fault;
 
 pub enum Severity {
@@ -35,7 +35,7 @@ impl Snippets {
         };
         let (title, path) = (level.primary_title(printable(&fault.cause)), printable(&fault.source));
         let lines = self.lines.entry(fault.source.clone()).or_insert_with(|| read_lines(Path::new(&*fault.source)));
-        let group = match fault.position.map(|(line, column)| (line as usize, column as usize)) {
+        let group = match fault.position.map(|position| (position.line as usize, position.column as usize)) {
             None => title.element(Origin::path(path)),
             Some((line, column)) => match lines.get(line.wrapping_sub(1)) {
                 None => title.element(Origin::path(path).line(line).char_column(column)),

@@ -3,8 +3,8 @@
 use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::admin::api::subjects::SubjectQuery;
-use crate::limiter::subject::{Subject, parse_rate};
+use crate::model::subject::{Subject, parse_rate};
+use crate::server::admin::api::subjects::SubjectQuery;
 
 #[derive(Args)]
 pub struct SubjectArgs {

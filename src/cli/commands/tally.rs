@@ -3,10 +3,10 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 
-use super::answer::plural;
 use super::client::Server;
-use super::{Answer, Failure};
-use crate::admin::api::tallies::{
+use super::printout::plural;
+use super::{Failure, Printout};
+use crate::server::admin::api::tallies::{
     Acknowledged, ChangedPage, ChangedQuery, Deleted, NewTotal, Saved, Total, TotalQuery,
 };
 
@@ -84,7 +84,7 @@ enum Verb {
 }
 
 impl Tally {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let client = self.server.client()?;
         Ok(match self.verb {
             Verb::Get { tally: Named { domain, name }, value } => {
@@ -95,9 +95,9 @@ impl Tally {
             }
             Verb::Delete { tally: Named { domain, name }, value } => {
                 let reply: Deleted = client.call(Method::DELETE, TOTAL_PATH, &TotalQuery { domain, name, value })?;
-                let mut answer = Answer::new(&reply).yes_if(reply.deleted);
-                answer.line(if reply.deleted { "Deleted." } else { "There is no such total." });
-                answer
+                let mut printout = Printout::new(&reply).yes_if(reply.deleted);
+                printout.line(if reply.deleted { "Deleted." } else { "There is no such total." });
+                printout
             }
             Verb::Changed { tally: Named { domain, name }, after, limit } => {
                 let query = ChangedQuery { domain, name, after, limit };
@@ -106,9 +106,9 @@ impl Tally {
             Verb::Acknowledge { tally: Named { domain, name }, saved } => {
                 let saved = Saved { domain, name, totals: saved.chunks(2).map(pair).collect::<Result<_, _>>()? };
                 let reply: Acknowledged = client.call(Method::POST, "/api/tallies/acknowledge", &saved)?;
-                let mut answer = Answer::new(&reply);
-                answer.line(format!("Cleared {} of {}.", reply.cleared, plural(saved.totals.len(), "mark")));
-                answer
+                let mut printout = Printout::new(&reply);
+                printout.line(format!("Cleared {} of {}.", reply.cleared, plural(saved.totals.len(), "mark")));
+                printout
             }
         })
     }
@@ -120,20 +120,20 @@ fn pair(words: &[String]) -> Result<Total, Failure> {
     Ok(Total { value: words[0].clone(), total })
 }
 
-fn total(reply: &Total) -> Answer {
-    let mut answer = Answer::new(reply);
-    answer.line(reply.total.to_string());
-    answer
+fn total(reply: &Total) -> Printout {
+    let mut printout = Printout::new(reply);
+    printout.line(reply.total.to_string());
+    printout
 }
 
-fn page(reply: ChangedPage) -> Answer {
-    let mut answer = Answer::new(&reply);
+fn page(reply: ChangedPage) -> Printout {
+    let mut printout = Printout::new(&reply);
     if reply.totals.is_empty() {
-        answer.line("No total has changed.");
+        printout.line("No total has changed.");
     }
-    answer.table(["VALUE", "TOTAL"], reply.totals.into_iter().map(|row| [row.value, row.total.to_string()]));
+    printout.table(["VALUE", "TOTAL"], reply.totals.into_iter().map(|row| [row.value, row.total.to_string()]));
     if reply.next.is_some() {
-        answer.line("There may be more: give the last value as --after.");
+        printout.line("There may be more: give the last value as --after.");
     }
-    answer
+    printout
 }

@@ -4,9 +4,9 @@ use clap::Args;
 use reqwest::Method;
 
 use super::client::Server;
-use super::{Answer, Failure};
-use crate::admin::api::subjects::{TopQuery, TopSubjects, Unmatched};
-use crate::limiter::sightings::Sighting;
+use super::{Failure, Printout};
+use crate::operate::sightings::Sighting;
+use crate::server::admin::api::subjects::{TopQuery, TopSubjects, Unmatched};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,28 +24,28 @@ pub struct Top {
 }
 
 impl Top {
-    pub fn run(self) -> Result<Answer, Failure> {
+    pub fn run(self) -> Result<Printout, Failure> {
         let query = TopQuery { limit: Some(self.limit) };
         let top: TopSubjects = self.server.client()?.call(Method::GET, "/api/subjects", &query)?;
-        let mut answer = Answer::new(&top);
-        answer.line("This replica alone, over the last 5 to 10 minutes. Under load, counts are estimates.");
+        let mut printout = Printout::new(&top);
+        printout.line("This replica alone, over the last 5 to 10 minutes. Under load, counts are estimates.");
         for (title, sightings) in [("Most refused", top.refused), ("Busiest", top.busiest)] {
-            heading(&mut answer, title, sightings.is_empty());
-            answer.table(["COUNT", "DOMAIN", "DESCRIPTOR"], sightings.into_iter().map(row));
+            heading(&mut printout, title, sightings.is_empty());
+            printout.table(["COUNT", "DOMAIN", "DESCRIPTOR"], sightings.into_iter().map(row));
         }
-        heading(&mut answer, "Matched nothing", top.unmatched.is_empty());
+        heading(&mut printout, "Matched nothing", top.unmatched.is_empty());
         let explained = |Unmatched { sighting, reason }| {
             let [count, domain, descriptor] = row(sighting);
             [count, domain, descriptor, reason]
         };
-        answer.table(["COUNT", "DOMAIN", "DESCRIPTOR", "WHY"], top.unmatched.into_iter().map(explained));
-        Ok(answer)
+        printout.table(["COUNT", "DOMAIN", "DESCRIPTOR", "WHY"], top.unmatched.into_iter().map(explained));
+        Ok(printout)
     }
 }
 
-fn heading(answer: &mut Answer, title: &str, is_empty: bool) {
-    answer.line("");
-    answer.line(format!("{title}:{}", if is_empty { " none" } else { "" }));
+fn heading(printout: &mut Printout, title: &str, is_empty: bool) {
+    printout.line("");
+    printout.line(format!("{title}:{}", if is_empty { " none" } else { "" }));
 }
 
 fn row(Sighting { count, domain, descriptor, truncated, .. }: Sighting) -> [String; 3] {

@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use rustls::pki_types::ServerName;
-use tracing::warn;
 
+use super::tls::{TlsSettings, identity, peer_name};
 use super::{Failure, Switch};
 use crate::config::parse_duration;
 use crate::server::{ServerTls, TlsOptions, Transport};
@@ -36,27 +35,26 @@ pub struct GrpcConnections {
 
 impl GrpcConnections {
     pub fn transport(&self) -> Result<Transport, Failure> {
-        let tls = self.tls()?.map(ServerTls::new).transpose().map_err(|cause| format!("TLS for gRPC: {cause}"))?;
+        let is_on = self.grpc_server_use_tls == Some(Switch::On);
+        let settings = TlsSettings { purpose: "gRPC", switch: "GRPC_SERVER_USE_TLS", is_on };
+        let files = [&self.grpc_server_tls_cert, &self.grpc_server_tls_key, &self.grpc_client_tls_cacert];
+        let has_details = files.into_iter().any(Option::is_some) || self.grpc_client_tls_san.is_some();
+        let mut tls = None;
+        if settings.applies(has_details) {
+            tls = Some(ServerTls::new(self.tls_options()?).map_err(|cause| settings.failure(cause))?);
+        }
         Ok(Transport { tls, max_age: self.grpc_max_connection_age, max_age_grace: self.grpc_max_connection_age_grace })
     }
 
-    fn tls(&self) -> Result<Option<TlsOptions>, Failure> {
-        let (certificate, key) = (self.grpc_server_tls_cert.clone(), self.grpc_server_tls_key.clone());
-        let (client_ca, client_name) = (self.grpc_client_tls_cacert.clone(), self.grpc_client_tls_san.clone());
-        if self.grpc_server_use_tls != Some(Switch::On) {
-            if certificate.or(key).or(client_ca).is_some() || client_name.is_some() {
-                warn!("the gRPC certificates are unused, and the port is plaintext: GRPC_SERVER_USE_TLS is not true");
-            }
-            return Ok(None);
-        }
-        let (certificate, key) =
-            certificate.zip(key).ok_or("GRPC_SERVER_USE_TLS needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY")?;
-        if client_name.is_some() && client_ca.is_none() {
+    fn tls_options(&self) -> Result<TlsOptions, Failure> {
+        let (certificate, key) = identity(&self.grpc_server_tls_cert, &self.grpc_server_tls_key)
+            .ok_or("GRPC_SERVER_USE_TLS needs GRPC_SERVER_TLS_CERT and GRPC_SERVER_TLS_KEY")?;
+        let client_ca = self.grpc_client_tls_cacert.clone();
+        if self.grpc_client_tls_san.is_some() && client_ca.is_none() {
             return Err("GRPC_CLIENT_TLS_SAN needs GRPC_CLIENT_TLS_CACERT; without it no client is checked".into());
         }
-        let client_name = client_name.map(ServerName::try_from).transpose();
-        let client_name = client_name.map_err(|_| "GRPC_CLIENT_TLS_SAN must be a DNS name or an address")?;
-        Ok(Some(TlsOptions { certificate, key, client_ca, client_name }))
+        let client_name = peer_name("GRPC_CLIENT_TLS_SAN", &self.grpc_client_tls_san)?;
+        Ok(TlsOptions { certificate, key, client_ca, client_name })
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::redis::parse_timeout;
+use super::redis::{default_timeout, parse_timeout};
 use super::{Failure, Switch};
 use crate::store::memcached::MemcachedOptions;
 
@@ -15,7 +15,7 @@ pub struct Memcached {
     #[arg(long, env = "MEMCACHE_HOST_PORT", value_delimiter = ',', value_name = "HOST:PORT,...")]
     memcache_host_port: Vec<String>,
     /// How long a call waits for Memcached, and after how long it counts as down
-    #[arg(long, env = "WEIR_MEMCACHE_TIMEOUT", default_value = "250ms", value_parser = parse_timeout, value_name = "DURATION")]
+    #[arg(long, env = "WEIR_MEMCACHE_TIMEOUT", default_value = default_timeout(), value_parser = parse_timeout, value_name = "DURATION")]
     memcache_timeout: Duration,
     /// Not supported: it stops the start
     #[arg(long, env = "MEMCACHE_SRV", value_name = "NAME")]

@@ -9,9 +9,12 @@ mod rules;
 mod source;
 mod statistics;
 mod switch;
+mod tls;
 mod traces;
 mod unused;
 mod xds;
+
+use std::sync::Arc;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
@@ -24,6 +27,7 @@ pub use self::unused::warn_of_unused_variables;
 use super::Failure;
 use crate::limiter::{Options, StoreOptions};
 use crate::server::{HealthOptions, ServerOptions};
+use crate::telemetry::compat::Statistics;
 use crate::telemetry::logs::{LogFormat, LogLevel};
 use crate::telemetry::traces::Tracer;
 
@@ -85,7 +89,7 @@ pub struct Settings {
     #[arg(
         long,
         env = "WEIR_MAX_HELD_CALLS",
-        default_value_t = 10_000,
+        default_value_t = Options::default().max_held_calls,
         value_name = "COUNT",
         help_heading = "Verdicts"
     )]
@@ -125,12 +129,11 @@ impl Settings {
             shadow_mode: self.shadow_mode == Some(Switch::On),
             quota_mode: self.quota_mode == Some(Switch::On),
             max_held_calls: self.max_held_calls,
-            statistics: self.statistics.counting(persona),
             ..Options::default()
         })
     }
 
-    pub fn server(&self, persona: Persona) -> Result<ServerOptions, Failure> {
+    pub fn server(&self, persona: Persona, statistics: Arc<Statistics>) -> Result<ServerOptions, Failure> {
         let health = HealthOptions {
             needs_rules: !self.source.starts_without_config(),
             needs_domain: self.source.health_needs_domain(),
@@ -142,6 +145,7 @@ impl Settings {
             http: self.listen.http(persona),
             admin: self.listen.admin(),
             admin_token: self.listen.admin_token.clone(),
+            statistics,
             prometheus: self.statistics.prometheus(persona)?,
             tracer: self
                 .traces

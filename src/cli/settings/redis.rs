@@ -1,12 +1,15 @@
 //! How to reach Redis.
 
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
 
+use super::tls::{TlsSettings, identity};
 use super::{Failure, Switch};
 use crate::config::parse_duration;
+use crate::store::DEFAULT_TIMEOUT;
 use crate::store::redis::{RedisOptions, RedisServer, RedisTopology, Secret};
 use crate::tls::ClientTls;
 
@@ -44,7 +47,7 @@ pub struct Redis {
     #[arg(long, env = "REDIS_TLS_SKIP_HOSTNAME_VERIFICATION")]
     redis_tls_skip_hostname_verification: Option<Switch>,
     /// How long a call waits for Redis, and after how long Redis counts as down
-    #[arg(long, env = "REDIS_TIMEOUT", default_value = "250ms", value_parser = parse_timeout, value_name = "DURATION")]
+    #[arg(long, env = "REDIS_TIMEOUT", default_value = default_timeout(), value_parser = parse_timeout, value_name = "DURATION")]
     redis_timeout: Duration,
     /// Report unhealthy while Redis is down
     #[arg(long, env = "REDIS_HEALTH_CHECK_ACTIVE_CONNECTION")]
@@ -88,6 +91,7 @@ enum SocketType {
 /// The settings that each of the two deployments has.
 struct Deployment<'a> {
     url_variable: &'a str,
+    tls_variable: &'a str,
     url: Secret,
     socket_type: Option<SocketType>,
     topology: RedisTopology,
@@ -109,6 +113,7 @@ impl Redis {
     pub fn options(&self) -> Result<RedisOptions, Failure> {
         let mut server = self.server(Deployment {
             url_variable: "REDIS_URL",
+            tls_variable: "REDIS_TLS",
             url: self.redis_url.clone().unwrap_or("/var/run/nutcracker/ratelimit.sock".into()),
             socket_type: self.redis_socket_type,
             topology: self.redis_type,
@@ -123,6 +128,7 @@ impl Redis {
         let per_second = (self.redis_persecond == Some(Switch::On)).then(|| {
             self.server(Deployment {
                 url_variable: "REDIS_PERSECOND_URL",
+                tls_variable: "REDIS_PERSECOND_TLS",
                 url: self.redis_persecond_url.clone().unwrap_or("/var/run/nutcracker/ratelimitpersecond.sock".into()),
                 socket_type: self.redis_persecond_socket_type,
                 topology: self.redis_persecond_type,
@@ -136,7 +142,17 @@ impl Redis {
     }
 
     fn server(&self, deployment: Deployment<'_>) -> Result<RedisServer, Failure> {
-        let Deployment { url_variable, mut url, socket_type, topology, auth, sentinel_auth, tls, timeout } = deployment;
+        let Deployment {
+            url_variable,
+            tls_variable,
+            mut url,
+            socket_type,
+            topology,
+            auth,
+            sentinel_auth,
+            tls,
+            timeout,
+        } = deployment;
         if socket_type == Some(SocketType::Unix) && !url.expose().contains(':') && !url.expose().starts_with('/') {
             url = format!("./{}", url.expose()).as_str().into();
         }
@@ -144,17 +160,24 @@ impl Redis {
             RedisServer::parse(topology, url.expose()).map_err(|cause| format!("{url_variable}: {cause}"))?;
         server = auth.iter().fold(server, RedisServer::with_auth);
         server = sentinel_auth.iter().fold(server, RedisServer::with_sentinel_auth);
-        if tls == Some(Switch::On) || server.tls.is_some() {
-            let tls = ClientTls {
-                ca: self.redis_tls_cacert.clone(),
-                identity: self.redis_tls_client_cert.clone().zip(self.redis_tls_client_key.clone()),
-                skip_hostname_check: self.redis_tls_skip_hostname_verification == Some(Switch::On),
-            };
-            tls.load().map_err(|cause| format!("TLS for Redis: {cause}"))?;
-            server = server.with_tls(tls);
-        }
+        let settings = TlsSettings {
+            purpose: "Redis",
+            switch: tls_variable,
+            is_on: tls == Some(Switch::On) || server.tls.is_some(),
+        };
+        let tls = ClientTls {
+            ca: self.redis_tls_cacert.clone(),
+            identity: identity(&self.redis_tls_client_cert, &self.redis_tls_client_key),
+            skip_hostname_check: self.redis_tls_skip_hostname_verification == Some(Switch::On),
+        };
+        server = settings.client(tls, false)?.into_iter().fold(server, RedisServer::with_tls);
         Ok(server.with_timeout(timeout))
     }
+}
+
+pub fn default_timeout() -> &'static str {
+    static TEXT: LazyLock<String> = LazyLock::new(|| humantime::format_duration(DEFAULT_TIMEOUT).to_string());
+    &TEXT
 }
 
 /// Zero means no timeout to envoyproxy/ratelimit. Weir always has one.

@@ -6,8 +6,9 @@ use clap::Args;
 use jiff::tz::TimeZone;
 
 use super::Switch;
-use crate::config::{Defaults, parse_duration, parse_timezone};
-use crate::rules::{Algorithm, Charging, OnStoreFailure, ShardBy};
+use crate::config::{parse_duration, parse_timezone};
+use crate::model::Defaults;
+use crate::model::{Algorithm, Charging, OnStoreFailure, ShardBy};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Defaults for limits")]
@@ -23,7 +24,7 @@ pub struct RuleDefaults {
     /// Weeks, months and years follow the calendar; off, they are 7, 30 and 365 days [default: true]
     #[arg(long, env = "USE_CALENDAR_MONTH_RATE_LIMIT")]
     use_calendar_month_rate_limit: Option<Switch>,
-    /// Which calls are charged [default: admitted ones, and all with a cost above 1]
+    /// Which calls are charged [default: admitted ones, and all with a cost above 1 or a descriptor's own]
     #[arg(long, env = "WEIR_CHARGE", ignore_case = true)]
     charge: Option<Charging>,
     /// Set to false, it means --charge always
@@ -51,7 +52,6 @@ impl RuleDefaults {
             charge: self.charge.or(charges_refusals.then_some(Charging::Always)),
             shard_by: self.shard_by.clone(),
             on_store_failure: self.on_store_failure,
-            store: None,
             merge_domains: self.merge_domain_config == Some(Switch::On),
         }
     }

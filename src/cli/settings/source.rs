@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use super::xds::Xds;
 use super::{Failure, Persona, Switch};
 use crate::config::files::{Files, Namesakes};
-use crate::config::xds::XdsOptions;
+use crate::server::reload::xds::XdsOptions;
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 #[value(rename_all = "SCREAMING_SNAKE_CASE")]

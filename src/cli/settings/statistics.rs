@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::{Failure, Persona, Switch, pairs};
 use crate::config::parse_duration;
-use crate::limiter::StatisticsOptions;
 use crate::server::{Endpoint, PrometheusPort};
+use crate::telemetry::StatisticsOptions;
 use crate::telemetry::compat::{Dialect, Mapper, Mogrifier, StatsdOptions};
 
 #[derive(Debug, Args)]

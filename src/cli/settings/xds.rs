@@ -4,17 +4,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use rustls::pki_types::ServerName;
 use tonic::metadata::{MetadataKey, MetadataMap};
 
+use super::tls::{TlsSettings, identity, peer_name};
 use super::{Failure, Switch, pairs};
 use crate::config::parse_duration;
-use crate::config::xds::{XdsOptions, XdsServer};
+use crate::server::reload::xds::{XdsOptions, XdsServer};
 use crate::store::redis::Secret;
 use crate::tls::ClientTls;
 
 /// Keeps a setting of 0 from making the client spin.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+/// Keeps a huge one from overflowing when it is varied.
+const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "xDS")]
@@ -88,32 +90,25 @@ impl Xds {
             node_metadata: pairs("CONFIG_GRPC_XDS_NODE_METADATA", metadata, &['=', ':'])?,
             headers,
             max_message_bytes: self.xds_client_max_msg_size_in_bytes.filter(|&bytes| bytes > 0).unwrap_or(256 << 20),
-            connect_pause: self.config_grpc_xds_server_connect_retry_interval.max(SHORTEST_PAUSE),
-            initial_pause: self.xds_client_backoff_initial_interval.max(SHORTEST_PAUSE),
-            max_pause: self.xds_client_backoff_max_interval.max(SHORTEST_PAUSE),
+            connect_pause: self.config_grpc_xds_server_connect_retry_interval.clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            initial_pause: self.xds_client_backoff_initial_interval.clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
+            max_pause: self.xds_client_backoff_max_interval.clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
             jitter: if jitter { self.xds_client_backoff_random_factor.min(0.9) } else { 0.0 },
         })
     }
 
     fn tls(&self) -> Result<Option<(ClientTls, Option<String>)>, Failure> {
+        let is_on = self.config_grpc_xds_server_use_tls == Some(Switch::On);
+        let settings = TlsSettings { purpose: "xDS", switch: "CONFIG_GRPC_XDS_SERVER_USE_TLS", is_on };
         let tls = ClientTls {
             ca: self.config_grpc_xds_server_tls_cacert.clone(),
-            identity: self.config_grpc_xds_client_tls_cert.clone().zip(self.config_grpc_xds_client_tls_key.clone()),
+            identity: identity(&self.config_grpc_xds_client_tls_cert, &self.config_grpc_xds_client_tls_key),
             skip_hostname_check: false,
         };
-        let name = self.config_grpc_xds_server_tls_san.clone();
-        if self.config_grpc_xds_server_use_tls != Some(Switch::On) {
-            if tls.ca.is_some() || tls.identity.is_some() || name.is_some() {
-                tracing::warn!(
-                    "the xDS certificates are unused, and the stream is plaintext: CONFIG_GRPC_XDS_SERVER_USE_TLS is not true"
-                );
-            }
-            return Ok(None);
+        let name = &self.config_grpc_xds_server_tls_san;
+        if is_on {
+            peer_name("CONFIG_GRPC_XDS_SERVER_TLS_SAN", name)?;
         }
-        if name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err()) {
-            return Err("CONFIG_GRPC_XDS_SERVER_TLS_SAN must be a DNS name or an address".into());
-        }
-        tls.load().map_err(|cause| format!("TLS for xDS: {cause}"))?;
-        Ok(Some((tls, name)))
+        Ok(settings.client(tls, name.is_some())?.map(|tls| (tls, name.clone())))
     }
 }

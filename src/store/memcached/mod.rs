@@ -1,25 +1,21 @@
 //! Fixed windows in Memcached.
 //!
-//! Each counter is charged in full with an atomic increment, which tells where it stood. The call is then
-//! decided as in the embedded store, and whatever it should not have paid is given back.
+//! Each counter is a job of its own. It is charged in full with an atomic increment, which tells where it stood.
+//! The job is then decided as in the embedded store, and whatever it should not have paid is given back.
 
 mod server;
 
-use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use hashbrown::HashMap;
 use siphasher::sip::SipHasher13;
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
 
 use self::server::{Health, Server};
-use super::{Answer, KeyedCharge, StoreError};
-use crate::algorithm::{CLOCK_TOLERANCE, Counter, MAX_UNITS, Operation, Reading, Terms, decide};
-use crate::clock::{Clock, Millis};
-use crate::telemetry::Metrics;
+use super::{DEFAULT_TIMEOUT, Job, LONGEST_TIMEOUT, StoreMeters};
+use crate::algorithm::{CLOCK_TOLERANCE, Counter, FixedWindow, Terms};
+use crate::decide::{Charge, Key, Operation, apply};
+use crate::model::{Clock, MAX_UNITS, StoreError};
 
 const LONGEST_KEY: usize = 250;
 
@@ -38,7 +34,7 @@ impl MemcachedOptions {
     pub fn new(first: &str, others: &[&str]) -> Self {
         Self {
             servers: [first].iter().chain(others).map(|&server| server.to_owned()).collect(),
-            timeout: Duration::from_millis(250),
+            timeout: DEFAULT_TIMEOUT,
         }
     }
 }
@@ -48,13 +44,13 @@ pub struct Memcached {
     health: Vec<Arc<Health>>,
     timeout: Duration,
     clock: Clock,
-    metrics: Arc<Metrics>,
+    meters: Arc<StoreMeters>,
 }
 
 impl Memcached {
-    pub fn new(options: MemcachedOptions, clock: &Clock, metrics: &Arc<Metrics>) -> Self {
+    pub fn new(options: MemcachedOptions, clock: Clock, meters: Arc<StoreMeters>) -> Self {
         let health = options.servers.into_iter().map(|address| Arc::new(Health::new(address))).collect();
-        Self { health, timeout: options.timeout, clock: clock.clone(), metrics: metrics.clone() }
+        Self { health, timeout: options.timeout.min(LONGEST_TIMEOUT), clock, meters }
     }
 
     pub fn is_up(&self) -> bool {
@@ -62,26 +58,17 @@ impl Memcached {
     }
 
     pub fn connect(&self) -> MemcachedStore {
-        let servers =
-            self.health.iter().map(|health| Server::new(health.clone(), self.timeout, self.metrics.clone())).collect();
+        let server = |health: &Arc<Health>| Server::new(health.clone(), self.timeout, self.meters.clone());
+        let servers = self.health.iter().map(server).collect();
         MemcachedStore { servers, timeout: self.timeout, clock: self.clock.clone() }
     }
 }
 
 /// One worker's connections.
-#[derive(Clone)]
 pub struct MemcachedStore {
-    servers: Arc<[Arc<Server>]>,
+    servers: Vec<Arc<Server>>,
     timeout: Duration,
     clock: Clock,
-}
-
-/// One counter of a call.
-struct Target<'a> {
-    key: Cow<'a, [u8]>,
-    end: Millis,
-    /// The sum of the costs that may stay charged.
-    asked: u64,
 }
 
 impl MemcachedStore {
@@ -89,98 +76,76 @@ impl MemcachedStore {
         join_all(self.servers.iter().map(Server::warm_up)).await;
     }
 
-    pub async fn charge(&self, charges: &Arc<[KeyedCharge]>, start: Instant, deadline: Option<Instant>) -> Answer {
-        let expires = start + self.timeout;
-        let give_up = deadline.map_or(expires, |deadline| deadline.min(expires));
-        let (reply, answer) = oneshot::channel();
-        // A task of its own, so that the call is settled even if its caller leaves.
-        tokio::spawn(self.clone().settle(charges.clone(), expires, give_up, reply));
-        let answer = timeout_at(give_up, answer).await.ok().and_then(Result::ok);
-        answer.unwrap_or_else(|| Answer::Partial(vec![None; charges.len()], StoreError::Timeout))
+    /// Returns how long its answer may take.
+    pub fn submit(&self, mut job: Job) -> Duration {
+        let key = usable_key(job.key());
+        // The server that ranks highest for the key, so that adding a server moves only its share of the counters.
+        let rank = |server: &&Arc<Server>| SipHasher13::new_with_keys(server.identity, 0).hash(&key);
+        if let Some(server) = self.servers.iter().max_by_key(rank).cloned() {
+            let clock = self.clock.clone();
+            // A task of its own, so that the job is finished even if its caller leaves.
+            tokio::spawn(async move {
+                if let Err(error) = carry_out(&mut job, &server, &key, &clock).await {
+                    job.fail(error);
+                }
+            });
+        }
+        self.timeout
     }
+}
 
-    async fn settle(
-        self,
-        charges: Arc<[KeyedCharge]>,
-        expires: Instant,
-        give_up: Instant,
-        reply: oneshot::Sender<Answer>,
-    ) {
-        let now = self.clock.now();
-        let (targets, target_of) = targets(&charges);
-        let add = async |target: &Target<'_>| {
-            let lifetime = Duration::from_millis(target.end.saturating_sub(now) + CLOCK_TOLERANCE);
-            self.server(&target.key)?.add(&target.key, target.asked, lifetime, expires).await
-        };
-        let totals = join_all(targets.iter().map(add)).await;
+fn usable_key(key: &Key) -> Vec<u8> {
+    let bytes = key.as_bytes();
+    if bytes.len() <= LONGEST_KEY && bytes.iter().all(u8::is_ascii_graphic) { bytes.to_vec() } else { key.digest() }
+}
 
-        let stood_at = |(target, total): (&Target<'_>, &Result<u64, _>)| {
-            total.unwrap_or(0).saturating_sub(target.asked).min(MAX_UNITS)
-        };
-        let mut counters: Vec<_> = targets.iter().zip(&totals).map(stood_at).map(Counter::FixedWindow).collect();
-        let error = totals.iter().find_map(|total| total.err());
-        let answered: Vec<usize> = (0..charges.len()).filter(|&index| totals[target_of[index]].is_ok()).collect();
-        let seen: Vec<_> =
-            answered.iter().map(|&index| charges[index].clone().seeing_quotas(error.is_none()).charge).collect();
-        let readings = decide(answered.iter().map(|&index| target_of[index]).zip(&seen), &mut counters, now, false);
+fn window_of(charge: &Charge) -> FixedWindow {
+    let Terms::FixedWindow(window) = charge.terms else { unreachable!("rules with other algorithms do not load") };
+    window
+}
 
-        let give_back = async |((target, total), counter): ((&Target<'_>, &Result<u64, _>), &Counter)| {
-            // Not `total`, which may hold the huge costs of other calls that will give theirs back.
-            let made = stood_at((target, total)) + target.asked;
-            if let (Ok(_), Counter::FixedWindow(due), Ok(server)) = (total, counter, self.server(&target.key))
-                && made > *due
-            {
-                server.subtract(&target.key, made - due).await;
-            }
-        };
-        // The answer waits a little for this, so that the caller's next call finds it done.
-        let mut giving_back = std::pin::pin!(join_all(targets.iter().zip(&totals).zip(&counters).map(give_back)));
-        let patience = give_up.saturating_duration_since(Instant::now()) / 2;
-        let done = timeout_at(Instant::now() + patience, &mut giving_back).await.is_ok();
-        let _ = reply.send(answer(charges.len(), &answered, readings, error));
-        if !done {
-            giving_back.await;
+async fn carry_out(job: &mut Job, server: &Arc<Server>, key: &[u8], clock: &Clock) -> Result<(), StoreError> {
+    let exchange = job.exchange.clone();
+    let bill = &exchange.bill;
+    let turn = server.turn().await?;
+    if job.is_correction() {
+        turn.subtract(key, job.part.charges(bill).map(|(_, charge)| charge.cost).sum()).await;
+        job.answer(|_, _, _| {});
+        return Ok(());
+    }
+    if job.is_unawaited() {
+        job.fail(StoreError::Timeout);
+        if !job.is_unconditional() {
+            return Ok(());
         }
     }
 
-    /// The server that ranks highest for the key, so that adding a server moves only its share of the counters.
-    fn server(&self, key: &[u8]) -> Result<&Arc<Server>, StoreError> {
-        let rank = |server: &&Arc<Server>| SipHasher13::new_with_keys(server.identity, 0).hash(key);
-        self.servers.iter().max_by_key(rank).ok_or(StoreError::Down)
-    }
-}
+    let may_stay_charged = |charge: &&Charge| match charge.operation {
+        Operation::IfAdmitted => !job.part.vetoed && charge.cost <= window_of(charge).limit,
+        operation => operation == Operation::Always,
+    };
+    let charges = job.part.charges(bill).map(|(_, charge)| charge);
+    let asked: u64 = charges.filter(may_stay_charged).map(|charge| charge.cost).sum();
+    let now = clock.now();
+    let end = window_of(&bill.charges[job.part.charges[0] as usize]).end;
+    let lifetime = Duration::from_millis(end.saturating_sub(now) + CLOCK_TOLERANCE);
+    let total = turn.add(key, asked, lifetime).await?;
 
-/// The call's distinct counters, and which of them each charge is for.
-fn targets(charges: &[KeyedCharge]) -> (Vec<Target<'_>>, Vec<usize>) {
-    let (mut targets, mut known) = (Vec::new(), HashMap::new());
-    let mut target_of = Vec::with_capacity(charges.len());
-    for KeyedCharge { key, charge, .. } in charges {
-        let Terms::FixedWindow { end, limit } = charge.terms else {
-            unreachable!("rules with other algorithms do not load")
-        };
-        let index = *known.entry(key.as_bytes()).or_insert_with(|| {
-            let is_usable = key.as_bytes().len() <= LONGEST_KEY && key.as_bytes().iter().all(u8::is_ascii_graphic);
-            targets.push(Target {
-                key: if is_usable { key.as_bytes().into() } else { key.digest().into() },
-                end,
-                asked: 0,
-            });
-            targets.len() - 1
-        });
-        let can_be_kept = match charge.operation {
-            Operation::Refund => false,
-            Operation::IfAdmitted => charge.cost <= limit,
-            _ => true,
-        };
-        targets[index].asked += if can_be_kept { charge.cost } else { 0 };
-        target_of.push(index);
+    // The total may hold the huge costs of other calls that will give theirs back.
+    let stood_at = total.saturating_sub(asked).min(MAX_UNITS);
+    let mut counters = [Counter::FixedWindow(stood_at)];
+    let counter_of = vec![0; job.part.charges.len()];
+    let mut own = Vec::new();
+    apply(bill, &job.part, &counter_of, &mut counters, now, |index, reading| own.push((index, reading)));
+    if let [Counter::FixedWindow(due)] = counters
+        && due < stood_at + asked
+    {
+        turn.subtract(key, stood_at + asked - due).await;
     }
-    (targets, target_of)
-}
-
-fn answer(count: usize, answered: &[usize], readings: Vec<Reading>, error: Option<StoreError>) -> Answer {
-    let Some(error) = error else { return Answer::Whole(readings) };
-    let mut known = vec![None; count];
-    answered.iter().zip(readings).for_each(|(&index, reading)| known[index] = Some(reading));
-    Answer::Partial(known, error)
+    job.answer(|_, _, readings| {
+        for (index, reading) in own {
+            readings.charges[index] = reading;
+        }
+    });
+    Ok(())
 }

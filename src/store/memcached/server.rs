@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use async_memcached::{AsciiProtocol, Client, Error, ErrorKind, MetaProtocol, Status};
 use parking_lot::Mutex;
 use siphasher::sip::SipHasher13;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{error, warn};
 
-use crate::store::StoreError;
-use crate::telemetry::{Metrics, Throttle};
+use crate::model::StoreError;
+use crate::store::StoreMeters;
+use crate::store::timeout::within;
+use crate::throttle::Throttle;
 
 /// A connection carries one command at a time. Memcached allows 1,024 by default.
 const CONNECTIONS: usize = 32;
@@ -51,7 +53,7 @@ pub struct Server {
     pub identity: u64,
     health: Arc<Health>,
     timeout: Duration,
-    metrics: Arc<Metrics>,
+    meters: Arc<StoreMeters>,
     /// Each with the time of its last reply.
     idle: Mutex<Vec<(Client, Instant)>>,
     connections: Semaphore,
@@ -59,65 +61,38 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(health: Arc<Health>, timeout: Duration, metrics: Arc<Metrics>) -> Arc<Self> {
+    pub fn new(health: Arc<Health>, timeout: Duration, meters: Arc<StoreMeters>) -> Arc<Self> {
         let identity = SipHasher13::new().hash(health.address.as_bytes());
-        let (connections, waiting) = (Semaphore::new(CONNECTIONS), Semaphore::new(MAX_WAITING));
-        Arc::new(Self { identity, health, timeout, metrics, idle: Mutex::default(), connections, waiting })
+        Arc::new(Self {
+            identity,
+            health,
+            timeout,
+            meters,
+            idle: Mutex::default(),
+            connections: Semaphore::new(CONNECTIONS),
+            waiting: Semaphore::new(MAX_WAITING),
+        })
     }
 
     pub async fn warm_up(self: &Arc<Self>) {
-        let _ = timeout(SHORTEST_PROBE, self.run(Instant::now() + self.timeout, async |client| client.version().await))
-            .await;
+        let _ = timeout(SHORTEST_PROBE, self.run(async |client| client.version().await)).await;
     }
 
-    /// Returns the new count. Adding nothing creates no key.
-    pub async fn add(
-        self: &Arc<Self>,
-        key: &[u8],
-        units: u64,
-        lifetime: Duration,
-        expires: Instant,
-    ) -> Result<u64, StoreError> {
-        let flags = [format!("N{}", expiry(lifetime)), format!("J{units}"), "v".to_owned()];
-        let flags = flags.each_ref().map(String::as_str);
-        let flags = if units == 0 { &flags[2..] } else { &flags[..] };
-        self.run(expires, async |client| {
-            let mut reply = client.meta_increment(key, false, None, Some(units), Some(flags)).await;
-            if matches!(&reply, Err(Error::Protocol(Status::Error(ErrorKind::Client(cause)))) if cause.contains("non-numeric")) {
-                self.metrics.unreadable_values.inc();
-                client.delete_no_reply(key).await?;
-                reply = client.meta_increment(key, false, None, Some(units), Some(flags)).await;
-            }
-            match reply {
-                Err(Error::Protocol(Status::NotFound)) => Ok(0),
-                reply => reply?.and_then(|item| str::from_utf8(&item.data?).ok()?.trim().parse().ok()).ok_or(Status::NotStored.into()),
-            }
-        })
-        .await
-    }
-
-    /// Memcached stops at zero. If this fails the units stay charged, which never admits too much.
-    pub async fn subtract(self: &Arc<Self>, key: &[u8], units: u64) {
-        let subtract = async |client: &mut Client| match client.decrement(key, units).await {
-            Err(Error::Protocol(Status::NotFound)) => Ok(0),
-            reply => reply,
-        };
-        let _ = self.run(Instant::now() + self.timeout, subtract).await;
-    }
-
-    /// Never sends a command twice, nor after `expires`.
-    async fn run<T>(
-        self: &Arc<Self>,
-        expires: Instant,
-        command: impl AsyncFnOnce(&mut Client) -> Result<T, Error>,
-    ) -> Result<T, StoreError> {
+    /// Waits until a connection is free.
+    pub async fn turn(&self) -> Result<Turn<'_>, StoreError> {
         let _place = self.waiting.try_acquire().map_err(|_| StoreError::Overloaded)?;
-        let _connection = timeout_at(expires, self.connections.acquire()).await.map_err(|_| StoreError::Timeout)?;
+        let connection = self.connections.acquire().await.map_err(|_| StoreError::Down)?;
+        Ok(Turn { server: self, _connection: connection })
+    }
+
+    /// Never sends a command twice.
+    async fn run<T>(&self, command: impl AsyncFnOnce(&mut Client) -> Result<T, Error>) -> Result<T, StoreError> {
         if !self.health.is_up() {
             self.idle.lock().clear();
             return Err(StoreError::Down);
         }
-        let (idle, start) = (self.idle.lock().pop(), Instant::now());
+        let idle = self.idle.lock().pop();
+        let start = Instant::now();
         let exchange = async {
             let open = match idle {
                 Some((mut client, used)) if start - used > TRUSTED_IDLE => client.version().await.ok().map(|_| client),
@@ -133,8 +108,8 @@ impl Server {
             }
             reply
         };
-        let reply = timeout(self.timeout, exchange).await;
-        self.metrics.store_duration.observe_duration(start.elapsed());
+        let reply = within(self.timeout, None, exchange).await;
+        self.meters.duration.observe_duration(start.elapsed());
         match reply {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(Error::Protocol(status))) => {
@@ -159,6 +134,51 @@ impl Server {
         }
         error
     }
+}
+
+/// The right to use one connection.
+pub struct Turn<'a> {
+    server: &'a Server,
+    _connection: SemaphorePermit<'a>,
+}
+
+impl Turn<'_> {
+    /// Returns the new count. Adding nothing creates no key.
+    pub async fn add(&self, key: &[u8], units: u64, lifetime: Duration) -> Result<u64, StoreError> {
+        let create = format!("N{}", expiry(lifetime));
+        let initial = format!("J{units}");
+        let flags: &[&str] = if units == 0 { &["v"] } else { &[&create, &initial, "v"] };
+        let add = async |client: &mut Client| {
+            let mut reply = client.meta_increment(key, false, None, Some(units), Some(flags)).await;
+            if reply.as_ref().is_err_and(is_not_a_number) {
+                self.server.meters.unreadable_values.inc();
+                client.delete_no_reply(key).await?;
+                reply = client.meta_increment(key, false, None, Some(units), Some(flags)).await;
+            }
+            if matches!(reply, Err(Error::Protocol(Status::NotFound))) {
+                return Ok(0);
+            }
+            let digits = reply?.and_then(|item| item.data).unwrap_or_default();
+            let count = str::from_utf8(&digits).ok().and_then(|digits| digits.trim().parse().ok());
+            count.ok_or(Status::NotStored.into())
+        };
+        self.server.run(add).await
+    }
+
+    /// Memcached stops at zero. If this fails the units stay charged, which never admits too much.
+    pub async fn subtract(&self, key: &[u8], units: u64) {
+        let subtract = async |client: &mut Client| match client.decrement(key, units).await {
+            Err(Error::Protocol(Status::NotFound)) => Ok(0),
+            reply => reply,
+        };
+        if self.server.run(subtract).await.is_err() {
+            self.server.meters.lost_changes.inc();
+        }
+    }
+}
+
+fn is_not_a_number(error: &Error) -> bool {
+    matches!(error, Error::Protocol(Status::Error(ErrorKind::Client(cause))) if cause.contains("non-numeric"))
 }
 
 async fn probe(health: Weak<Health>, patience: Duration) {

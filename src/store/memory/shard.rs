@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use hashbrown::HashTable;
 
-use crate::algorithm::{CLOCK_TOLERANCE, Counter, Terms};
-use crate::clock::Millis;
-use crate::telemetry;
+use crate::algorithm::{CLOCK_TOLERANCE, Counter, Measure, Terms};
+use crate::model::Millis;
+use crate::store::StoreMeters;
 
 /// One sweep frees this share of a table, so that its cost is spread over many insertions.
 const EVICTED_SHARE: usize = 8;
@@ -31,7 +31,7 @@ impl Id {
 pub struct Budget {
     pub max_bytes: usize,
     pub bytes: AtomicUsize,
-    pub evictions: Arc<telemetry::Counter>,
+    pub meters: Arc<StoreMeters>,
 }
 
 struct Entry {
@@ -93,35 +93,30 @@ impl Shard {
             (None, None) => return,
             (None, Some(entry)) => (entry.expires, entry.rank()),
             (Some(terms), _) => {
-                let expires = (counter.end(terms) + CLOCK_TOLERANCE).div_ceil(1_000);
+                let expires = (terms.end(&counter) + CLOCK_TOLERANCE).div_ceil(1_000);
                 let earlier_rank = entry.as_ref().map_or(0, |entry| entry.rank());
-                (
-                    expires.try_into().unwrap_or(u32::MAX),
-                    rank(counter.measure(terms, now), earlier_rank, &mut self.exhaustions),
-                )
+                let rank = rank(terms.measure(&counter, now), earlier_rank, &mut self.exhaustions);
+                (expires.try_into().unwrap_or(u32::MAX), rank)
             }
         };
         self.heap_bytes += counter.heap_bytes();
-        match (entry, counter) {
-            (
-                Some(Entry { expires: old_expires, value: Value::Boxed { counter: home, rank: old_rank }, .. }),
-                counter,
-            ) => {
-                (**home, *old_expires, *old_rank) = (counter, expires, rank);
+        if let Some(Entry { expires: kept_expires, value: Value::Boxed { counter: home, rank: kept_rank }, .. }) = entry
+        {
+            **home = counter;
+            *kept_expires = expires;
+            *kept_rank = rank;
+            return;
+        }
+        let value = match counter {
+            Counter::FixedWindow(used) => Value::Count { used, rank },
+            counter => {
+                self.heap_bytes += size_of::<Counter>();
+                Value::Boxed { counter: Box::new(counter), rank }
             }
-            (entry, counter) => {
-                let value = match counter {
-                    Counter::FixedWindow(used) => Value::Count { used, rank },
-                    counter => {
-                        self.heap_bytes += size_of::<Counter>();
-                        Value::Boxed { counter: Box::new(counter), rank }
-                    }
-                };
-                match entry {
-                    Some(entry) => *entry = Entry { id, expires, value },
-                    None => self.arrivals.push(Entry { id, expires, value }),
-                }
-            }
+        };
+        match entry {
+            Some(entry) => *entry = Entry { id, expires, value },
+            None => self.arrivals.push(Entry { id, expires, value }),
         }
     }
 
@@ -182,7 +177,7 @@ impl Shard {
             ties -= usize::from(tied);
             tied || entry.rank() < cutoff
         });
-        budget.evictions.inc_by(count as u64);
+        budget.meters.evictions.inc_by(count as u64);
     }
 
     fn remove_if(&mut self, mut doomed: impl FnMut(&Entry) -> bool) {
@@ -209,7 +204,7 @@ impl Shard {
 
 /// The share of the limit used. Among exhausted counters a larger limit ranks higher, as it took more
 /// to exhaust, and then an earlier one. So a flood of subjects that each exhaust a limit displaces only itself.
-fn rank((level, capacity): (u64, u64), earlier: u32, exhaustions: &mut u32) -> u32 {
+fn rank(Measure { level, capacity }: Measure, earlier: u32, exhaustions: &mut u32) -> u32 {
     const ORDER_BITS: u32 = 25;
     if level < capacity {
         (level as f64 / capacity as f64 * f64::from(EXHAUSTED - 1)) as u32

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use crc::{CRC_16_XMODEM, Crc};
 use futures_util::future::{join_all, select_ok};
 use parking_lot::Mutex;
 use redis::Value;
@@ -14,12 +15,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Deployment;
 use super::connection::LinkError;
-use super::job::{Job, Queue};
+use super::job::RedisJob;
 use super::node::Node;
 use super::options::Address;
+use super::queue::Queue;
 use super::rejection::Rejection;
 
 const SLOTS: usize = 16_384;
+static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 
 /// How often the slots are read again while a master is down or a reply has cast doubt on them.
 const DOUBT_PAUSE: Duration = Duration::from_millis(200);
@@ -54,9 +57,9 @@ impl Cluster {
     pub fn start(deployment: Arc<Deployment>) -> Arc<Self> {
         let routes = Mutex::new(Routes { nodes: HashMap::new(), slots: vec![None; SLOTS], replicas: HashSet::new() });
         let cluster = Arc::new(Self {
+            early: Queue::new(deployment.meters.clone()),
             deployment,
             routes,
-            early: Queue::default(),
             in_doubt: AtomicBool::new(true),
             tried: watch::Sender::new(false),
         });
@@ -64,8 +67,8 @@ impl Cluster {
         cluster
     }
 
-    pub fn submit(self: &Arc<Self>, job: Job) {
-        let slot = usize::from(crc16::State::<crc16::XMODEM>::calculate(job.tag())) % SLOTS;
+    pub fn submit(self: &Arc<Self>, job: RedisJob) {
+        let slot = usize::from(SLOT_CHECKSUM.checksum(job.key().tag())) % SLOTS;
         let mut routes = self.routes.lock();
         match &routes.slots[slot] {
             Some(node) => node.submit(job),
@@ -80,7 +83,7 @@ impl Cluster {
     }
 
     /// Sends on the jobs of one run that a node turned away.
-    pub fn redirect(self: &Arc<Self>, mut jobs: Vec<Job>, rejection: &Rejection) {
+    pub fn redirect(self: &Arc<Self>, mut jobs: Vec<RedisJob>, rejection: &Rejection) {
         let shared_run = jobs.len() > 1;
         for job in &mut jobs {
             job.alone |= !matches!(rejection, Rejection::Moved(..));
@@ -163,15 +166,13 @@ impl Cluster {
         routes.replicas = shards.into_iter().flat_map(|shard| shard.replicas).collect();
     }
 
-    async fn release_early_jobs(self: &Arc<Self>) {
+    fn release_early_jobs(self: &Arc<Self>) {
         {
             // `submit` holds this lock from its check to its push.
             let _routes = self.routes.lock();
             self.early.close();
         }
-        while let Some(jobs) = self.early.take().await {
-            jobs.into_iter().for_each(|job| self.submit(job));
-        }
+        self.early.take_all().into_iter().for_each(|job| self.submit(job));
         self.tried.send_replace(true);
     }
 }
@@ -192,12 +193,12 @@ async fn follow_slots(cluster: Weak<Cluster>) {
                         cluster.node(&mut cluster.routes.lock(), seed);
                     }
                     if let LinkError::Redis(error) = cause {
-                        cluster.deployment.status.refused(seed, &format!("CLUSTER SLOTS: {error}"));
+                        cluster.deployment.availability.refused(seed, &format!("CLUSTER SLOTS: {error}"));
                     }
                 }
             }
             last_read = Instant::now();
-            cluster.release_early_jobs().await;
+            cluster.release_early_jobs();
         }
         drop(cluster);
         sleep(DOUBT_PAUSE).await;

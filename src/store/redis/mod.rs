@@ -1,20 +1,25 @@
-//! Counters in Redis. A call becomes a job, jobs that wait together become a run, and a run is one EVAL.
+//! Counters in Redis. Jobs that wait together and share a tag become a *run*, which is one EVAL.
+//! Runs that leave together are a *flight*, which is one pipeline.
 
+mod availability;
 mod cluster;
 mod commands;
 mod connection;
+mod flight;
+mod input;
 mod job;
+mod literal;
 mod node;
 mod options;
+mod pace;
+mod queue;
 mod rejection;
 mod run;
 mod script;
 mod sentinel;
 mod session;
 mod shared_map;
-mod spanning;
-mod status;
-mod step;
+
 mod totals;
 
 use std::sync::atomic::AtomicBool;
@@ -24,35 +29,33 @@ use std::time::Duration;
 pub use commands::{CommandError, Commands};
 pub use options::{RedisError, RedisOptions, RedisServer, RedisTopology, Secret};
 use parking_lot::Mutex;
+pub use script::scripts_to_lint;
 pub use shared_map::{Position, SharedMap, Update};
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::timeout;
 pub use totals::Totals;
 
+use self::availability::Availability;
 use self::cluster::Cluster;
 use self::connection::{Connection, LinkError};
-use self::job::{Job, JobResult};
 use self::node::Node;
 use self::options::Address;
-use self::status::Status;
-use self::step::Receipt;
-use super::{Answer, KeyPrefix, KeyedCharge, StoreError};
-use crate::clock::Clock;
-use crate::telemetry::Metrics;
+use super::{Job, StoreMeters};
+use crate::decide::{Key, KeyPrefix};
+use crate::model::Clock;
 
 /// What all workers share: everything but connections.
 pub struct Redis {
     /// The main deployment, and then the one for per-second limits if there is one.
     deployments: Vec<Arc<Deployment>>,
-    status: Arc<Status>,
+    availability: Arc<Availability>,
 }
 
 struct Deployment {
     server: RedisServer,
     clock: Clock,
-    probe_key: Vec<u8>,
-    metrics: Arc<Metrics>,
-    status: Arc<Status>,
+    probe_key: Key,
+    meters: Arc<StoreMeters>,
+    availability: Arc<Availability>,
     /// Whether its settings have been looked over.
     inspected: AtomicBool,
     sessions: Mutex<Sessions>,
@@ -90,21 +93,23 @@ impl Deployment {
 }
 
 impl Redis {
-    pub fn new(options: RedisOptions, prefix: &KeyPrefix, clock: &Clock, metrics: &Arc<Metrics>) -> Self {
-        let status = Arc::<Status>::default();
+    pub fn new(options: RedisOptions, prefix: &KeyPrefix, clock: &Clock, meters: &Arc<StoreMeters>) -> Self {
+        let availability = Arc::<Availability>::default();
         let deployment = |server| {
-            let (clock, metrics, status) = (clock.clone(), metrics.clone(), status.clone());
             Arc::new(Deployment {
                 server,
-                clock,
+                clock: clock.clone(),
                 probe_key: prefix.probe(),
-                metrics,
-                status,
+                meters: meters.clone(),
+                availability: availability.clone(),
                 inspected: AtomicBool::new(false),
                 sessions: Mutex::default(),
             })
         };
-        Self { deployments: [options.server].into_iter().chain(options.per_second).map(deployment).collect(), status }
+        Self {
+            deployments: [options.server].into_iter().chain(options.per_second).map(deployment).collect(),
+            availability,
+        }
     }
 
     pub fn is_cluster(&self) -> bool {
@@ -113,7 +118,7 @@ impl Redis {
 
     /// Whether no connection is known to be down.
     pub fn is_up(&self) -> bool {
-        self.status.is_up()
+        self.availability.is_up()
     }
 
     /// Starts a set of connections on the current runtime.
@@ -123,9 +128,9 @@ impl Redis {
                 RedisTopology::Cluster => Router::Cluster(Cluster::start(deployment.clone())),
                 _ => Router::Node(Node::start(deployment.clone(), deployment.server.addresses[0].clone(), Weak::new())),
             };
-            (router, deployment.server.timeout)
+            Route { router, timeout: deployment.server.timeout }
         };
-        RedisStore { routers: self.deployments.iter().map(start).collect() }
+        RedisStore { routes: self.deployments.iter().map(start).collect() }
     }
 }
 
@@ -134,19 +139,23 @@ enum Router {
     Cluster(Arc<Cluster>),
 }
 
+/// The way to one deployment.
+struct Route {
+    router: Router,
+    timeout: Duration,
+}
+
 /// One worker's connections.
-#[derive(Clone)]
 pub struct RedisStore {
-    /// For each deployment, with its timeout.
-    routers: Arc<[(Router, Duration)]>,
+    routes: Vec<Route>,
 }
 
 impl RedisStore {
     /// Waits briefly until every connection has been tried once.
     pub async fn tried(&self) {
         let all = async {
-            for (router, _) in self.routers.iter() {
-                match router {
+            for route in &self.routes {
+                match &route.router {
                     Router::Node(node) => node.tried().await,
                     Router::Cluster(cluster) => cluster.tried().await,
                 }
@@ -155,42 +164,19 @@ impl RedisStore {
         let _ = timeout(Duration::from_millis(500), all).await;
     }
 
-    /// Answers by `deadline`, or after the store timeout if that comes first.
-    pub async fn charge(&self, charges: &Arc<[KeyedCharge]>, start: Instant, deadline: Option<Instant>) -> Answer {
-        let give_up = |timeout| deadline.map_or(start + timeout, |deadline| deadline.min(start + timeout));
-        let first = self.destination(&charges[0]);
-        if charges[1..].iter().any(|keyed| self.destination(keyed) != first) {
-            let longest =
-                charges.iter().map(|keyed| self.routers[self.destination(keyed).0].1).max().unwrap_or_default();
-            return Box::pin(spanning::charge(self, charges, start, give_up(longest))).await;
-        }
-        let error =
-            match timeout_at(give_up(self.routers[first.0].1), self.submit(charges.clone(), Vec::new(), start)).await {
-                Ok(Ok(Ok(readings))) => return Answer::Whole(readings),
-                Ok(Ok(Err(error))) => error,
-                Ok(Err(_)) => StoreError::Down,
-                Err(_) => StoreError::Timeout,
-            };
-        Answer::Partial(vec![None; charges.len()], error)
+    /// The index of the deployment, and the tag. Keys with the same place can be in one run.
+    pub fn place<'a>(&self, key: &'a Key) -> (usize, &'a [u8]) {
+        (if key.is_per_second() { self.routes.len() - 1 } else { 0 }, key.tag())
     }
 
-    /// The index of the deployment, and the tag.
-    fn destination<'a>(&self, keyed: &'a KeyedCharge) -> (usize, &'a [u8]) {
-        (if keyed.key.is_per_second() { self.routers.len() - 1 } else { 0 }, keyed.key.tag())
-    }
-
-    fn submit(
-        &self,
-        charges: Arc<[KeyedCharge]>,
-        receipts: Vec<Receipt>,
-        start: Instant,
-    ) -> oneshot::Receiver<JobResult> {
-        let (router, timeout) = &self.routers[self.destination(&charges[0]).0];
-        let (job, result) = Job::new(charges, receipts, start + *timeout);
-        match router {
-            Router::Node(node) => node.submit(job),
-            Router::Cluster(cluster) => cluster.submit(job),
+    /// Returns how long its answer may take.
+    pub fn submit(&self, job: Job) -> Duration {
+        let (deployment, _) = self.place(job.key());
+        let route = &self.routes[deployment];
+        match &route.router {
+            Router::Node(node) => node.submit(job.into()),
+            Router::Cluster(cluster) => cluster.submit(job.into()),
         }
-        result
+        route.timeout
     }
 }

@@ -4,18 +4,20 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Deployment;
 use super::cluster::Cluster;
 use super::connection::{Connection, LinkError};
-use super::job::{Job, Queue};
+use super::job::RedisJob;
 use super::options::{Address, RedisTopology};
+use super::queue::Queue;
 use super::rejection::Rejection;
 use super::script::Form;
 use super::sentinel::{Master, Sentinels};
 use super::session::Session;
-use super::{run, status};
+use super::{availability, run};
 
 /// The time between attempts to connect, which also bounds the delay in noticing Redis's return.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -32,28 +34,29 @@ pub struct Node {
 impl Node {
     /// For Sentinel the address is not used: the sentinels say where to connect.
     pub fn start(deployment: Arc<Deployment>, address: Address, cluster: Weak<Cluster>) -> Self {
-        let queue = Arc::new(Queue::default());
+        let queue = Arc::new(Queue::new(deployment.meters.clone()));
         let (set_tried, tried) = watch::channel(false);
         let name = match deployment.server.topology {
             RedisTopology::Sentinel => deployment.server.master_name.clone(),
             _ => address.to_string(),
         };
-        let status = deployment.status.register(name);
+        let availability = deployment.availability.register(name);
         let supervisor = Supervisor {
             deployment,
             queue: queue.clone(),
             cluster,
             address,
             announced: None,
-            status,
+            availability,
             set_tried,
             form: Form::Plain,
+            listener: None,
         };
         tokio::spawn(supervisor.run());
         Self { queue, tried }
     }
 
-    pub fn submit(&self, job: Job) {
+    pub fn submit(&self, job: RedisJob) {
         self.queue.push(job);
     }
 
@@ -80,9 +83,10 @@ struct Supervisor {
     address: Address,
     /// The master that a sentinel has just named, while the others may not know yet.
     announced: Option<Master>,
-    status: status::Link,
+    availability: availability::Link,
     set_tried: watch::Sender<bool>,
     form: Form,
+    listener: Option<AbortHandle>,
 }
 
 /// A connection that has passed the probe.
@@ -101,13 +105,13 @@ impl Supervisor {
                     Ok(()) => return,
                     Err(cause @ LinkError::Timeout) => self.mark_down(&cause),
                     // A new connection may well work, so calls wait for the attempt.
-                    Err(cause) => self.status.interrupted(&cause),
+                    Err(cause) => self.availability.interrupted(&cause),
                 },
                 Err(cause) => self.mark_down(&cause),
             }
             if self.queue.is_closed() {
                 self.queue.set_down(true);
-                return self.status.retire();
+                return self.availability.retire();
             }
             sleep_until(started + RETRY_PAUSE).await;
         }
@@ -115,7 +119,7 @@ impl Supervisor {
 
     fn mark_down(&mut self, cause: &LinkError) {
         self.queue.set_down(true);
-        self.status.down(cause);
+        self.availability.down(cause);
         self.set_tried.send_replace(true);
     }
 
@@ -161,7 +165,8 @@ impl Supervisor {
     /// Finds the form of the script that the node runs.
     async fn probe(&self, connection: &mut Connection, address: &Address) -> Result<Form, LinkError> {
         // Not the source at first: Redis hangs up on so long a command from a client that has yet to log in.
-        let (mut form, mut with_source) = (self.form, false);
+        let mut with_source = false;
+        let mut form = self.form;
         loop {
             let probe = run::probe(form, with_source, &self.deployment.probe_key);
             let error = match connection.query::<redis::Value>(&probe).await {
@@ -184,12 +189,20 @@ impl Supervisor {
     }
 
     async fn serve(&mut self, Reached { connection, master, form }: Reached) -> Result<(), LinkError> {
-        let (deployment, address) = (&*self.deployment, &master.address);
+        let deployment = &self.deployment;
+        let address = &master.address;
         self.form = form;
         self.queue.set_down(false);
-        self.status.up(&self.deployment, address);
+        self.availability.up(&self.deployment, address);
         self.set_tried.send_replace(true);
-        let session = Session { deployment, queue: &self.queue, cluster: &self.cluster, address, form: &mut self.form };
+        let session = Session {
+            deployment,
+            queue: &self.queue,
+            cluster: &self.cluster,
+            address,
+            form: &mut self.form,
+            listener: &mut self.listener,
+        };
         let replaced = async {
             match sentinels(deployment) {
                 Some(sentinels) => self.announced = Some(sentinels.successor(&master).await),
@@ -197,9 +210,9 @@ impl Supervisor {
             }
         };
         deployment.sessions.lock().begin(address);
-        let outcome = session.serve(connection, replaced).await;
+        let result = session.serve(connection, replaced).await;
         deployment.sessions.lock().end(address);
-        outcome
+        result
     }
 }
 

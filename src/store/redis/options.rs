@@ -7,6 +7,8 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
+use crate::model::choice;
+use crate::store::{DEFAULT_TIMEOUT, LONGEST_TIMEOUT};
 use crate::tls::ClientTls;
 
 const DATA_PORT: u16 = 6379;
@@ -39,15 +41,16 @@ impl fmt::Debug for Secret {
 #[error("{0}")]
 pub struct RedisError(&'static str);
 
-/// How the servers behind an address are arranged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum RedisTopology {
-    /// One server, or a proxy that acts as one.
-    Single,
-    /// Redis Cluster.
-    Cluster,
-    /// A master that sentinels name.
-    Sentinel,
+choice! {
+    /// How the servers behind an address are arranged.
+    pub enum RedisTopology {
+        /// One server, or a proxy that acts as one.
+        Single = "single",
+        /// Redis Cluster.
+        Cluster = "cluster",
+        /// A master that sentinels name.
+        Sentinel = "sentinel",
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -118,15 +121,14 @@ impl RedisServer {
     /// Reads `host:port`, a `redis://` or `rediss://` URL, or a socket's path. A cluster takes
     /// several, separated by commas, and Sentinel takes the master's name and then its sentinels.
     pub fn parse(topology: RedisTopology, text: &str) -> Result<Self, RedisError> {
-        let (login, sentinel_login) = Default::default();
         let mut server = Self {
             topology,
             addresses: Vec::new(),
             master_name: String::new(),
-            login,
-            sentinel_login,
+            login: Login::default(),
+            sentinel_login: Login::default(),
             tls: None,
-            timeout: Duration::from_millis(250),
+            timeout: DEFAULT_TIMEOUT,
         };
         // A lone URL is not split, since its password may hold a comma.
         let is_list = topology != RedisTopology::Single;
@@ -173,7 +175,7 @@ impl RedisServer {
 
     /// Sets how long a call waits, and after how long a silent server counts as down. The default is 250 ms.
     pub fn with_timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { timeout: timeout.min(LONGEST_TIMEOUT), ..self }
     }
 
     fn add(&mut self, item: &str) -> Result<(), RedisError> {

@@ -2,48 +2,44 @@
 //!
 //! A job is sent again only after a reply that proves it did not run.
 
-use std::future::Future;
+use std::future::pending;
 use std::pin::pin;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use redis::aio::MultiplexedConnection;
-use redis::{RedisError, Value};
-use tokio::time::{Instant, timeout};
+use tokio::task::AbortHandle;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Deployment;
 use super::cluster::Cluster;
 use super::connection::{Connection, LinkError};
-use super::job::{Job, Queue};
+use super::flight::{Flight, Landing, Rejected};
+use super::job::RedisJob;
 use super::options::Address;
+use super::pace::Pace;
+use super::queue::Queue;
 use super::rejection::Rejection;
-use super::run::Run;
+use super::run::Scripts;
 use super::script::Form;
-use crate::clock::Millis;
-use crate::store::StoreError;
-
-/// Pipelines awaiting replies. More than one hides the network's delay. A cap makes calls
-/// gather into larger runs when Redis is the bottleneck, which is when that pays.
-const MAX_FLIGHTS: usize = 4;
+use crate::model::StoreError;
+use crate::store::timeout::SLICES;
 
 /// Enough for NOSCRIPT, a switch of form and a change of master. It stops a loop with a server that always rejects.
 const MAX_RESENDS: u32 = 8;
 
+/// How long a connection that has gone silent is still listened to, so that what it charged late can be undone.
+const LATE_REPLIES: Duration = Duration::from_secs(30);
+
 pub struct Session<'a> {
-    pub deployment: &'a Deployment,
+    pub deployment: &'a Arc<Deployment>,
     pub queue: &'a Queue,
     pub cluster: &'a Weak<Cluster>,
     pub address: &'a Address,
     pub form: &'a mut Form,
-}
-
-/// Runs that left together, and what came back.
-struct Landing {
-    runs: Vec<Run>,
-    form: Form,
-    now: Millis,
-    replies: Result<Vec<Value>, LinkError>,
+    /// The task that listens to the node's last silent connection.
+    pub listener: &'a mut Option<AbortHandle>,
 }
 
 impl Session<'_> {
@@ -52,7 +48,12 @@ impl Session<'_> {
         let Connection { commands, mut driver } = connection;
         let mut replaced = pin!(replaced);
         let mut flights = FuturesOrdered::new();
-        let mut alive = true;
+        let mut scripts = Scripts::new();
+        let mut pace = Pace::new(Instant::now());
+        let slice = self.deployment.server.timeout / SLICES;
+        let mut slice_end = pin!(sleep(slice));
+        let mut silent_slices = 0;
+        let mut is_alive = true;
         // Once set, nothing more is sent, but replies that are on their way still count.
         let mut ending: Option<Result<(), LinkError>> = None;
         loop {
@@ -64,57 +65,79 @@ impl Session<'_> {
                 return result;
             }
             tokio::select! {
-                // The socket is read before any timeout is judged, in case it was Weir that stalled.
+                // The socket is read before any silence is judged.
                 biased;
-                () = &mut driver, if alive => {
+                () = &mut driver, if is_alive => {
                     // Dropping it fails the commands that it still holds.
-                    driver = Box::pin(std::future::pending());
-                    alive = false;
+                    driver = Box::pin(pending());
+                    is_alive = false;
                     ending.get_or_insert(Err(LinkError::Closed));
                 }
-                Some(landing) = flights.next() => match self.land(landing) {
-                    Ok(()) => {}
-                    Err(LinkError::Timeout) => return Err(LinkError::Timeout),
-                    Err(cause) => drop(ending.get_or_insert(Err(cause))),
-                },
+                Some(landing) = flights.next() => {
+                    let now = Instant::now();
+                    silent_slices = 0;
+                    slice_end.as_mut().reset(now + slice);
+                    if let Err(cause) = self.land(landing, &mut pace, now) {
+                        ending.get_or_insert(Err(cause));
+                    }
+                }
+                () = &mut slice_end, if !flights.is_empty() => {
+                    silent_slices += 1;
+                    slice_end.as_mut().reset(Instant::now() + slice);
+                    if silent_slices == SLICES {
+                        self.listen_for_late_replies(driver, flights);
+                        return Err(LinkError::Timeout);
+                    }
+                }
                 () = &mut replaced, if ending.is_none() => {
                     ending = Some(Err(LinkError::Sentinel("the sentinels name another master".into())));
                 }
-                jobs = self.queue.take(), if ending.is_none() && flights.len() < MAX_FLIGHTS => match jobs {
-                    Some(jobs) if jobs.is_empty() => {}
-                    Some(jobs) => flights.push_back(fly(commands.clone(), jobs, *self.form, self.deployment)),
-                    None => ending = Some(Ok(())),
-                },
+                has_jobs = self.may_depart(pace.next_departure()), if ending.is_none() && pace.room() > 0 => {
+                    if !has_jobs {
+                        ending = Some(Ok(()));
+                    } else if let Some(flight) = self.board(&mut pace) {
+                        if flights.is_empty() {
+                            slice_end.as_mut().reset(flight.departure.at + slice);
+                        }
+                        let pipeline = flight.pipeline(&mut scripts, self.deployment);
+                        flights.push_back(flight.fly(pipeline, commands.clone()));
+                    }
+                }
             }
         }
     }
 
-    fn land(&mut self, Landing { runs, form, now, replies }: Landing) -> Result<(), LinkError> {
-        let mut replies = match replies {
-            Ok(replies) => replies.into_iter(),
-            Err(cause) => {
-                let error = if matches!(cause, LinkError::Timeout) { StoreError::Timeout } else { StoreError::Down };
-                runs.into_iter().flat_map(|run| run.jobs).for_each(|job| job.finish(Err(error)));
-                return Err(cause);
-            }
-        };
-        let mut outcome = Ok(());
-        for run in runs {
-            // ASKING has a reply of its own.
-            match replies.nth(usize::from(run.jobs[0].asking)) {
-                Some(Value::ServerError(error)) => outcome = outcome.and(self.reject(run.jobs, form, error.into())),
-                Some(Value::BulkString(reply)) => match run.answer(&reply, now) {
-                    Some(0) => {}
-                    Some(unreadable) => self.deployment.metrics.unreadable_values.inc_by(unreadable),
-                    None => self.deployment.status.refused(self.address, "the script's reply is malformed"),
-                },
-                _ => self.deployment.status.refused(self.address, "the script's reply is malformed"),
-            }
+    async fn may_depart(&self, not_before: Option<Instant>) -> bool {
+        let has_jobs = self.queue.has_jobs().await;
+        if let Some(moment) = not_before {
+            sleep_until(moment).await;
         }
-        outcome
+        has_jobs
     }
 
-    fn reject(&mut self, jobs: Vec<Job>, form: Form, error: RedisError) -> Result<(), LinkError> {
+    fn board(&self, pace: &mut Pace) -> Option<Flight> {
+        let jobs = self.queue.take(pace.room(), pace.expected_round_trip());
+        if jobs.is_empty() {
+            return None;
+        }
+        let time_allowed = |job: &RedisJob| Some(job.exchange.deadline? - job.exchange.start);
+        let tightest = jobs.iter().filter_map(time_allowed).fold(self.deployment.server.timeout, Duration::min);
+        let departure = pace.depart(jobs.iter().map(|job| job.weight).sum(), tightest, Instant::now());
+        Some(Flight::new(jobs, *self.form, departure, self.deployment.clock.now()))
+    }
+
+    fn land(&mut self, landing: Landing, pace: &mut Pace, now: Instant) -> Result<(), LinkError> {
+        let Flight { form, departure, .. } = landing.flight;
+        pace.land(departure, now);
+        self.deployment.meters.duration.observe_duration(now - departure.at);
+        let mut result = Ok(());
+        for rejected in landing.unload(self.deployment, self.address)? {
+            result = result.and(self.reject(rejected, form));
+        }
+        result
+    }
+
+    fn reject(&mut self, Rejected { jobs, error }: Rejected, form: Form) -> Result<(), LinkError> {
         let rejection = Rejection::of(&error, self.address);
         match (&rejection, self.cluster.upgrade()) {
             (Rejection::NoScript, _) => self.resend(jobs),
@@ -133,7 +156,7 @@ impl Session<'_> {
             (Rejection::Moved(..) | Rejection::Ask(_) | Rejection::TryAgain, Some(cluster)) => {
                 cluster.redirect(jobs, &rejection)
             }
-            (Rejection::Moved(..) | Rejection::Ask(_), None) => self.fail(jobs, super::status::CLUSTER_AS_SINGLE),
+            (Rejection::Moved(..) | Rejection::Ask(_), None) => self.fail(jobs, super::availability::CLUSTER_AS_SINGLE),
             (_, cluster) => {
                 cluster.inspect(|cluster| cluster.doubt_slots());
                 self.fail(jobs, &error.to_string());
@@ -142,31 +165,47 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn resend(&self, jobs: Vec<Job>) {
+    fn resend(&self, jobs: Vec<RedisJob>) {
         for mut job in jobs {
-            (job.with_source, job.resends) = (true, job.resends + 1);
-            if job.resends > MAX_RESENDS { job.finish(Err(StoreError::Refused)) } else { self.queue.push(job) }
+            job.with_source = true;
+            job.resends += 1;
+            if job.resends > MAX_RESENDS { self.give_up(job) } else { self.queue.push(job) }
         }
     }
 
-    fn fail(&self, jobs: Vec<Job>, cause: &str) {
-        self.deployment.status.refused(self.address, cause);
-        jobs.into_iter().for_each(|job| job.finish(Err(StoreError::Refused)));
+    fn fail(&self, jobs: Vec<RedisJob>, cause: &str) {
+        self.deployment.availability.refused(self.address, cause);
+        jobs.into_iter().for_each(|job| self.give_up(job));
     }
-}
 
-async fn fly(mut commands: MultiplexedConnection, jobs: Vec<Job>, form: Form, deployment: &Deployment) -> Landing {
-    let (runs, now) = (Run::group(jobs), deployment.clock.now());
-    let mut pipeline = redis::Pipeline::with_capacity(runs.len());
-    for run in &runs {
-        if run.jobs[0].asking {
-            pipeline.cmd("ASKING");
-        }
-        deployment.metrics.run_size.observe(run.jobs.len() as u64);
-        pipeline.add_command(run.command(form, now));
+    fn give_up(&self, mut job: RedisJob) {
+        job.fail(StoreError::Refused);
+        self.deployment.meters.lost_changes.inc_by(job.is_unconditional().into());
     }
-    let sent = Instant::now();
-    let replies = timeout(deployment.server.timeout, commands.send_packed_commands(&pipeline, 0, pipeline.len())).await;
-    deployment.metrics.store_duration.observe_duration(sent.elapsed());
-    Landing { runs, form, now, replies: replies.map_err(LinkError::from).and_then(|replies| Ok(replies?)) }
+
+    /// Only the latest is kept, so that a node that keeps going silent does not pile up sockets.
+    fn listen_for_late_replies(
+        &mut self,
+        driver: impl Future<Output = ()> + Send + 'static,
+        flights: FuturesOrdered<impl Future<Output = Landing> + Send + 'static>,
+    ) {
+        let deployment = self.deployment.clone();
+        let address = self.address.clone();
+        let unload_all = flights.for_each(move |landing| {
+            drop(landing.unload(&deployment, &address));
+            std::future::ready(())
+        });
+        let listen = async {
+            let mut unload_all = pin!(unload_all);
+            tokio::select! {
+                () = &mut unload_all => {}
+                // Replies that came before the end are still to be unloaded.
+                () = driver => unload_all.await,
+            }
+        };
+        let task = tokio::spawn(timeout(LATE_REPLIES, listen));
+        if let Some(earlier) = self.listener.replace(task.abort_handle()) {
+            earlier.abort();
+        }
+    }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use redis::cmd;
 
 use super::commands::{CommandError, Commands};
-use crate::store::KeyPrefix;
+use crate::decide::KeyPrefix;
 
 /// A replica further behind than this reads everything again.
 const LOGGED_CHANGES: u64 = 10_000;
@@ -37,7 +37,7 @@ pub struct Update {
 
 impl SharedMap {
     pub fn new(commands: Commands, prefix: &KeyPrefix, name: &str) -> Self {
-        let key = |part| prefix.reserved(name.as_bytes(), part);
+        let key = |part| prefix.reserved(name.as_bytes(), &[part]).as_bytes().to_vec();
         Self { commands, values: key("values"), log: key("log"), head: key("head") }
     }
 

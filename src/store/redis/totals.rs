@@ -3,7 +3,7 @@
 use redis::cmd;
 
 use super::commands::{CommandError, Commands};
-use crate::store::TallyKeys;
+use crate::decide::TallyKeys;
 
 pub struct Totals<'a> {
     pub commands: &'a Commands,
@@ -12,7 +12,7 @@ pub struct Totals<'a> {
 
 impl Totals<'_> {
     pub async fn exists(&self) -> Result<bool, CommandError> {
-        Ok(self.commands.run::<u64>(cmd("HLEN").arg(&self.keys.totals)).await? > 0)
+        Ok(self.commands.run::<u64>(cmd("HLEN").arg(self.keys.totals.as_bytes())).await? > 0)
     }
 
     /// A total that is missing or unreadable is 0.
@@ -20,7 +20,8 @@ impl Totals<'_> {
         if values.is_empty() {
             return Ok(Vec::new());
         }
-        let totals: Vec<Option<Vec<u8>>> = self.commands.run(cmd("HMGET").arg(&self.keys.totals).arg(values)).await?;
+        let totals: Vec<Option<Vec<u8>>> =
+            self.commands.run(cmd("HMGET").arg(self.keys.totals.as_bytes()).arg(values)).await?;
         Ok(totals
             .into_iter()
             .map(|total| total.and_then(|digits| str::from_utf8(&digits).ok()?.parse().ok()).unwrap_or(0))
@@ -31,7 +32,7 @@ impl Totals<'_> {
     pub async fn changed(&self, after: Option<&str>, count: usize) -> Result<Vec<String>, CommandError> {
         let from = after.map_or("-".to_owned(), |value| format!("({value}"));
         self.commands
-            .run(cmd("ZRANGEBYLEX").arg(&self.keys.changed).arg(from).arg("+").arg("LIMIT").arg(0).arg(count))
+            .run(cmd("ZRANGEBYLEX").arg(self.keys.changed.as_bytes()).arg(from).arg("+").arg("LIMIT").arg(0).arg(count))
             .await
     }
 
@@ -46,6 +47,6 @@ impl Totals<'_> {
     }
 
     fn script(&self, source: &str) -> redis::Cmd {
-        cmd("EVAL").arg(source).arg(2).arg(&self.keys.totals).arg(&self.keys.changed).take()
+        cmd("EVAL").arg(source).arg(2).arg(self.keys.totals.as_bytes()).arg(self.keys.changed.as_bytes()).take()
     }
 }

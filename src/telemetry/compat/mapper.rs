@@ -8,8 +8,8 @@ use regex::Regex;
 use serde::Deserialize;
 
 use super::mogrifier::{expand, template};
+use crate::instruments::Distribution;
 use crate::telemetry::exposition::{Page, Sample};
-use crate::telemetry::instruments::Distribution;
 
 const HELP: &str = "A statistic of envoyproxy/ratelimit.";
 const QUANTILES: &[Quantile] = &[Quantile { quantile: 0.5 }, Quantile { quantile: 0.9 }, Quantile { quantile: 0.99 }];

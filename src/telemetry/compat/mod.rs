@@ -13,17 +13,14 @@ use regex::{Captures, Regex};
 pub use statsd::{Dialect, StatsdExporter, StatsdOptions};
 
 use super::exposition::Page;
-use super::instruments::Distribution;
-use super::{CallResult, Hit, Interface, Series};
-use crate::config::LiveConfig;
-use crate::limiter::Limiter;
+use super::{Hits, Metrics, Series};
+use crate::instruments::Distribution;
 
 const RESPONSE_TIME: &str = "ratelimit_server.ShouldRateLimit.response_time";
 
 /// Where the figures come from.
 pub struct Statistics {
-    pub limiter: Limiter,
-    pub config: Arc<LiveConfig>,
+    pub metrics: Arc<Metrics>,
     /// `EXTRA_TAGS`, by name.
     pub tags: BTreeMap<String, String>,
 }
@@ -31,13 +28,13 @@ pub struct Statistics {
 impl Statistics {
     /// The counters that belong to no rule.
     fn service_counters(&self) -> [(&'static str, u64); 6] {
-        let (metrics, config) = (self.limiter.metrics(), self.config.state());
-        let service_errors = metrics.calls_with(CallResult::Invalid) + metrics.calls_with(CallResult::NoRules);
+        let metrics = &self.metrics;
+        let service_errors = metrics.calls.invalid.get() + metrics.calls.no_rules.get();
         [
-            ("ratelimit.service.config_load_success", config.loads),
-            ("ratelimit.service.config_load_error", config.rejections),
-            ("ratelimit.service.global_shadow_mode", metrics.shadowed_calls.get()),
-            ("ratelimit.service.call.should_rate_limit.redis_error", metrics.store_failures.get()),
+            ("ratelimit.service.config_load_success", metrics.config_loads.get()),
+            ("ratelimit.service.config_load_error", metrics.config_rejections.get()),
+            ("ratelimit.service.global_shadow_mode", metrics.engine.shadowed_calls.get()),
+            ("ratelimit.service.call.should_rate_limit.redis_error", metrics.engine.store_failures.get()),
             ("ratelimit.service.call.should_rate_limit.service_error", service_errors),
             ("ratelimit_server.ShouldRateLimit.total_requests", self.response_times().count),
         ]
@@ -45,13 +42,12 @@ impl Statistics {
 
     /// In seconds.
     fn response_times(&self) -> Distribution {
-        self.limiter.metrics().call_durations[Interface::Grpc as usize].read()
+        self.metrics.grpc_durations.read()
     }
 
     /// Those that are not zero. Rules whose names come out the same add up.
     fn counters(&self, series: &[Arc<Series>]) -> BTreeMap<String, u64> {
-        let of_rules =
-            series.iter().flat_map(|series| named_hits(series, series.hits.each_ref().map(|count| count.get()), &[]));
+        let of_rules = series.iter().flat_map(|series| named_hits(series, series.hits.read(), &[]));
         let of_service = self.service_counters().into_iter().map(|(name, count)| (name.to_owned(), count));
         let mut counters = BTreeMap::new();
         for (name, count) in of_rules.chain(of_service).filter(|(_, count)| *count > 0) {
@@ -70,13 +66,13 @@ impl Statistics {
 
     /// The `/stats` page. It shows no request values.
     pub fn plain_page(&self) -> String {
-        let counters = self.counters(&self.limiter.metrics().series.configured());
+        let counters = self.counters(&self.metrics.series.configured());
         counters.iter().map(|(name, count)| format!("{}: {count}\n", self.tagged(name))).collect()
     }
 
     pub fn prometheus_page(&self, mapper: &Mapper) -> String {
         let mut page = Page::default();
-        for (name, count) in self.counters(&self.limiter.metrics().series.for_sinks()) {
+        for (name, count) in self.counters(&self.metrics.series.for_sinks()) {
             mapper.add_counter(&mut page, &self.tagged(&name), count);
         }
         mapper.add_timer(&mut page, &self.tagged(RESPONSE_TIME), &self.response_times());
@@ -85,9 +81,9 @@ impl Statistics {
 }
 
 /// Each of these counts that is not zero, with its full name, in which `marks` are replaced.
-fn named_hits(series: &Series, counts: [u64; 7], marks: &[char]) -> impl Iterator<Item = (String, u64)> + use<> {
-    let path = if counts == [0; 7] { String::new() } else { prefix(series, marks) };
-    let counted = Hit::NAMES.into_iter().zip(counts).filter(|(_, count)| *count > 0);
+fn named_hits(series: &Series, counts: Hits<u64>, marks: &[char]) -> impl Iterator<Item = (String, u64)> + use<> {
+    let path = if counts == Hits::default() { String::new() } else { prefix(series, marks) };
+    let counted = counts.labelled().filter(|(_, count)| *count > 0);
     counted.map(move |(hit, count)| (format!("{path}.{hit}"), count))
 }
 

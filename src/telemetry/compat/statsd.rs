@@ -11,7 +11,7 @@ use std::time::Duration;
 use tracing::warn;
 
 use super::{Mogrifier, RESPONSE_TIME, Statistics, named_hits};
-use crate::telemetry::Series;
+use crate::telemetry::{Hits, Series};
 
 const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
 /// What fits one Ethernet frame.
@@ -68,8 +68,8 @@ impl Drop for StatsdExporter {
 #[derive(Default)]
 struct Sent {
     /// By address. Holding a series keeps the last hits of a rule that a reload removes.
-    series: HashMap<usize, (Arc<Series>, [u64; 7])>,
-    service: [u64; 6],
+    series: HashMap<usize, (Arc<Series>, Hits<u64>)>,
+    service: HashMap<&'static str, u64>,
     response_times: Vec<u64>,
 }
 
@@ -137,19 +137,20 @@ impl Sender {
 
     fn take_lines(&mut self) -> Vec<String> {
         let mut changes = Vec::new();
-        for series in self.statistics.limiter.metrics().series.for_sinks() {
-            self.sent.series.entry(Arc::as_ptr(&series).addr()).or_insert((series, [0; 7]));
+        for series in self.statistics.metrics.series.for_sinks() {
+            self.sent.series.entry(Arc::as_ptr(&series).addr()).or_insert((series, Hits::default()));
         }
         let is_plain = matches!(self.options.dialect, Dialect::Statsd);
         self.sent.series.retain(|_, (series, sent)| {
             let in_use = Arc::strong_count(series) > 1;
-            let counts = std::array::from_fn(|hit| advance(&mut sent[hit], series.hits[hit].get()));
+            let counts = series.hits.since(sent);
             let marks: &[char] = if is_plain && series.from_request { &TAG_MARKS } else { &[] };
             changes.extend(named_hits(series, counts, marks));
             in_use
         });
-        let service = self.statistics.service_counters().into_iter().zip(&mut self.sent.service);
-        changes.extend(service.map(|((name, total), sent)| (name.to_owned(), advance(sent, total))));
+        for (name, total) in self.statistics.service_counters() {
+            changes.push((name.to_owned(), advance(self.sent.service.entry(name).or_default(), total)));
+        }
         let mut lines: Vec<_> = changes
             .iter()
             .filter(|(_, count)| *count > 0)

@@ -1,125 +1,123 @@
--- Decides the run's calls in order, then writes each changed counter once. Mirrors src/algorithm/decide.rs.
+-- Decides the run's calls in order, and then saves. Mirrors src/decide/apply.rs.
 --
--- `steps` holds, for each call, the number of its charges and then a pair for each: an index into KEYS
--- and an index into `charges`. The reply holds, for each charge, its flags and then its counter's state,
--- and after the last charge of a rule with a tally, the tally's flags and total.
+-- A call is the number of its charges, and a key and terms for each. Where the run has vetoes, a flag for
+-- that comes first. Where it has tallies, the number of the call's tally moves and their fields come last.
+-- The reply holds each charge's flags and its counter's state, and each tally move's flags and total.
 
-local ROOM, APPLIED, OVERFLOWED = 1, 2, 4
+--#terms algorithm operation role cost need
 
-local charges, steps = input[2], input[3]
-local states, charge_of, rooms = {}, {}, {}
-local reply_end = 1
-local tally_moves, tally_moves_done, moved = input[4] or {}, 0, {}
-local tally_move = tally_moves[1]
+--#include start
+--#include helpers
 
-if #steps == 0 then
-  -- A probe: this write changes nothing, but a replica refuses it.
-  expire(1, '1')
-end
+local reply, replied = { 0 }, 1
+local at, input_end = input[2], #input
+while at <= input_end do
+  local admitted = true
+  --#if vetoes
+  admitted, at = input[at] == 0, at + 1
+  --#end
+  local first, last = at + 1, at + 2 * input[at]
+  at = last + 1
 
---- Finds which counters have room, and returns the verdict.
----@type fun(first: integer, last: integer): boolean
-local function judge(first, last)
-  local admitted, quotas, quotas_over, this_quota_over = true, 0, 0, false
-  -- The level that a repeated counter would have if the charges so far were applied.
-  local running
-  for at = first, last, 2 do
-    local k, charge = steps[at], charges[steps[at + 1]]
-    local algorithm, operation, role = algorithms[charge.algorithm], charge.operation, charge.role
+  --#if repeats
+  -- By key, the level that a counter would have if the charges so far were applied.
+  local running = {}
+  --#end
+  --#if quotas
+  local is_spent, groups, spent_groups = {}, 0, 0
+  --#end
+  for step = first, last, 2 do
+    local k, terms = input[step], input[step + 1]
     local state = states[k]
     if not state then
-      state = algorithm.load(k, charge)
-      states[k], charge_of[k] = state, charge
+      --#run load
+      states[k] = state
     end
-
-    local level, capacity = algorithm.measure(state, charge)
-    level = running and running[k] or level
-    local room = charge.need <= capacity - level or operation == 'refund'
-    if charge.repeated then
-      running = running or {}
-      if operation == 'refund' then
-        running[k] = take_units(level, charge.cost)
-      elseif room or operation == 'always' then
-        running[k] = add_units(level, charge.cost)
-      end
+    local level, capacity
+    --#run measure
+    --#if repeats
+    level = running[k] or level
+    --#end
+    local room = terms.need <= capacity - level
+    --#if refunds
+    room = room or terms.operation == REFUND
+    --#end
+    --#if repeats
+    if terms.operation == REFUND then
+      running[k] = take_units(level, terms.cost)
+    elseif room or terms.operation == ALWAYS then
+      running[k] = add_units(level, terms.cost)
     end
-    rooms[at - first + 1] = room
-
-    if role == 'enforced' then
-      admitted = admitted and room
-    elseif role ~= 'watched' then
-      if role == 'quota' then
-        quotas, this_quota_over = quotas + 1, false
-      end
-      if not room and not this_quota_over then
-        quotas_over, this_quota_over = quotas_over + 1, true
-      end
+    --#end
+    if not room then
+      -- A negative key marks the lack of room, which saves a table.
+      input[step] = -k
+      admitted = admitted and terms.role ~= ENFORCED
     end
-  end
-  return admitted and (quotas == 0 or quotas_over < quotas)
-end
-
---- Moves the next tally by what its rule's charges have just moved: a hit only if all were made.
----@type fun(operation: string)
-local function follow_with_tally(operation)
-  local least, most = MAX_UNITS, 0
-  for at = tally_move.at - 2 * (tally_move.span - 1), tally_move.at, 2 do
-    least, most = math.min(least, moved[at]), math.max(most, moved[at])
-  end
-  local units = (operation == 'refund' or operation == 'undo') and -most or least
-  local total, counted, overflowed = move_tally(tally_move, units)
-  if operation ~= 'undo' then
-    reply[reply_end + 1] = (counted and APPLIED or 0) + (overflowed and OVERFLOWED or 0)
-    reply[reply_end + 2], reply_end = total, reply_end + 2
-  end
-  tally_moves_done = tally_moves_done + 1
-  tally_move = tally_moves[tally_moves_done + 1]
-end
-
----@type fun(first: integer, last: integer, admitted: boolean)
-local function apply(first, last, admitted)
-  for at = first, last, 2 do
-    local k, charge = steps[at], charges[steps[at + 1]]
-    local algorithm, operation, units = algorithms[charge.algorithm], charge.operation, charge.cost
-    local room = rooms[at - first + 1]
-    if operation == 'undo' then
-      states[k] = algorithm.undo(k, states[k], charge)
-    else
-      local change = algorithm.charge
-      if operation == 'refund' then
-        change, units = algorithm.refund, math.min(units, (algorithm.measure(states[k], charge)))
-      elseif not (admitted and room) and operation ~= 'always' then
-        units = 0
+    --#if quotas
+    local group = terms.role
+    if group >= FIRST_QUOTA_GROUP then
+      if is_spent[group] == nil then
+        is_spent[group], groups = false, groups + 1
       end
-      if units > 0 then
-        states[k], dirty[k] = change(states[k], charge), true
-      end
-      reply[reply_end + 1] = (room and ROOM or 0) + (units > 0 and APPLIED or 0)
-      reply_end = algorithm.report(states[k], charge, reply_end + 1)
-    end
-    if tally_move then
-      moved[at] = units
-      if at == tally_move.at then
-        follow_with_tally(operation)
+      if not room and not is_spent[group] then
+        is_spent[group], spent_groups = true, spent_groups + 1
       end
     end
+    --#end
   end
-end
+  --#if quotas
+  admitted = admitted and (groups == 0 or spent_groups < groups)
+  --#end
 
-local at, step_count = 1, #steps
-while at <= step_count do
-  local last = at + 2 * steps[at]
-  apply(at + 1, last, judge(at + 1, last))
-  at = last + 1
-end
-
-for k = 1, #KEYS do
-  if dirty[k] then
-    local charge = charge_of[k]
-    algorithms[charge.algorithm].save(k, states[k], charge)
+  for step = first, last, 2 do
+    local k, terms = input[step], input[step + 1]
+    local flags = ROOM
+    if k < 0 then
+      k, flags = -k, 0
+    end
+    local state, cost = states[k], terms.cost
+    -- The units that this charge adds or gives back.
+    local moved = ((admitted and flags == ROOM) or terms.operation == ALWAYS) and cost or 0
+    --#if refunds
+    if terms.operation == REFUND then
+      local level, capacity
+      --#run measure
+      moved = math.min(cost, level)
+      if moved > 0 then
+        --#run refund
+      end
+    elseif moved > 0 then
+    --#else
+    if moved > 0 then
+    --#end
+      --#run charge
+    end
+    if moved > 0 then
+      states[k], changed_under[k], flags = state, terms, flags + APPLIED
+    end
+    replied = replied + 1
+    reply[replied] = flags
+    --#run report
+    --#if tallies
+    -- The key is no longer needed, and its place keeps this for the tallies.
+    input[step] = moved
+    --#end
   end
+
+  --#if tallies
+  local tally_moves = input[at]
+  at = at + 1
+  for _ = 1, tally_moves do
+    local total, counted, overflowed = move_tally(at, units_to_tally(at, first, admitted))
+    reply[replied + 1] = (counted and APPLIED or 0) + (overflowed and OVERFLOWED or 0)
+    reply[replied + 2], replied = total, replied + 2
+    at = at + TALLY_MOVE_FIELDS
+  end
+  --#end
 end
 
-save_tallies()
+--#include save
 
+reply[1] = unreadable
 return cmsgpack.pack(reply)

@@ -79,7 +79,7 @@ impl Cluster {
     }
 
     pub fn slot_of(&self, tag: &str) -> usize {
-        usize::from(crc16::State::<crc16::XMODEM>::calculate(tag.as_bytes())) % SLOTS
+        usize::from(crc::Crc::<u16>::new(&crc::CRC_16_XMODEM).checksum(tag.as_bytes())) % SLOTS
     }
 
     /// Which of three masters had the tag at the start.

@@ -1,0 +1,200 @@
+-- A sliding log is a sorted set, scored by time, with one member for each millisecond that was charged.
+-- A member holds its time, the running total before it, and its units. Only the newest may hold none:
+-- it then keeps the time of a refund. Mirrors sliding_log.rs.
+
+--#terms limit window demand
+
+local MAX_LOG_LIMIT = 100000
+-- More than one charge adds, yet few enough that no run stalls Redis.
+local LAPSED_PER_RUN = 32
+
+---@class LogEntry
+---@field member string
+---@field time integer
+---@field start integer
+---@field units integer
+
+---@class Log Units are numbered from 1, oldest first, among those in view.
+---@field k integer
+---@field stamp integer The run's time, unless the log has seen a later one.
+---@field lapsed integer How many entries are out of view.
+---@field base integer The running total before unit 1.
+---@field earlier integer The units in view that were stored before `stamp`.
+---@field kept integer Those of `earlier` that no refund has taken.
+---@field added integer The units at `stamp`.
+---@field oldest LogEntry|nil
+---@field newest LogEntry|nil
+---@field rewrite boolean|nil Whether the stored set is to be replaced.
+
+---@type fun(member: string): LogEntry|nil
+local function parse_entry(member)
+  if #member == 21 then
+    local time, start, units = struct.unpack('>I7I7I7', member)
+    if time < MAX_UNITS and start < MAX_UNITS and units < MAX_UNITS then
+      return { member = member, time = time, start = start, units = units }
+    end
+  end
+  return nil
+end
+
+---@type fun(k: integer, time: integer, start: integer, units: integer, replaced: LogEntry|nil)
+local function write_entry(k, time, start, units, replaced)
+  local member = struct.pack('>I7I7I7', time, start, units)
+  -- Add first: a full Redis refuses a script only at its first write, and an emptied set loses its TTL.
+  redis.call('ZADD', KEYS[k], format('%d', time), member)
+  if replaced and replaced.member ~= member then
+    redis.call('ZREM', KEYS[k], replaced.member)
+  end
+end
+
+---@type fun(log: Log)
+local function spoil(log)
+  if not log.rewrite then
+    log.rewrite = true
+    unreadable = unreadable + 1
+  end
+end
+
+---@type fun(log: Log, rank: integer): LogEntry|nil
+local function entry_at(log, rank)
+  local k, place = log.k, format('%d', rank)
+  local member = redis.call('ZRANGE', KEYS[k], place, place)[1]
+  local entry = member and parse_entry(member)
+  if not entry then
+    spoil(log)
+  end
+  return entry
+end
+
+--- The entry that holds one of the `earlier` units. The two ends need no search.
+---@type fun(log: Log, unit: integer): LogEntry|nil
+local function holder(log, unit)
+  local k, base, oldest = log.k, log.base, log.oldest
+  if oldest and unit <= oldest.units then
+    return oldest
+  elseif wrapping_sub(log.newest.start, base) < unit then
+    return log.newest
+  end
+  local low, high = log.lapsed + 1, redis.call('ZCOUNT', KEYS[k], '-inf', '+inf') - 1
+  -- The first guess is right when the last millisecond was refunded, or every entry holds one unit.
+  local rank = math.max(low, math.min(log.lapsed + unit - 1, high - 1))
+  while low <= high do
+    local entry = entry_at(log, rank)
+    if not entry then
+      return nil
+    end
+    local before = wrapping_sub(entry.start, base)
+    if before >= unit then
+      high = rank - 1
+    elseif unit - before > entry.units then
+      low = rank + 1
+    else
+      return entry
+    end
+    rank = math.floor((low + high) / 2)
+  end
+  spoil(log)
+  return nil
+end
+
+--- When a unit was charged, or 0 if there is no such unit.
+---@type fun(log: Log, unit: integer): integer
+local function time_of(log, unit)
+  if unit <= 0 or unit > log.kept + log.added then
+    return 0
+  end
+  local entry = unit <= log.kept and holder(log, unit)
+  return entry and entry.time or log.stamp
+end
+
+--#on load
+state = { k = k, stamp = now, lapsed = 0, base = 0, earlier = 0, kept = 0, added = 0, newest = nil }
+local last = redis.pcall('ZRANGE', KEYS[k], '-1', '-1')
+local newest = last[1] and parse_entry(last[1])
+if newest then
+  local stamp = newest.time > now and newest.time or now
+  local total = wrapping_add(newest.start, newest.units)
+  local lapsed_until = stamp - terms.window
+  state.stamp, state.base, state.newest = stamp, total, newest
+  state.lapsed = redis.call('ZCOUNT', KEYS[k], '-inf', format('%d', lapsed_until))
+  local oldest = newest.time > lapsed_until and entry_at(state, state.lapsed)
+  if oldest then
+    local in_view = wrapping_sub(total, oldest.start)
+    state.added = newest.time == stamp and math.min(newest.units, in_view) or 0
+    state.base, state.oldest = oldest.start, oldest
+    state.earlier, state.kept = in_view - state.added, in_view - state.added
+  end
+elseif last[1] or is_wrong_type(last) then
+  spoil(state)
+end
+
+--#on measure
+level, capacity = state.kept + state.added, terms.limit
+
+--#on charge
+state.added = state.added + math.min(cost, MAX_UNITS - 1 - state.kept - state.added)
+
+--#on refund
+state.kept = take_units(state.kept, take_units(cost, state.added))
+state.added = take_units(state.added, cost)
+
+--#on undo
+-- Takes the units out of their own entry, and renumbers the few that came after it.
+-- It may write at once, because a run of corrections decides nothing.
+local members = state.oldest and redis.call('ZRANGEBYSCORE', KEYS[k], format('%d', charged_at), '+inf') or {}
+local own = members[1] and parse_entry(members[1])
+if own and own.time == charged_at then
+  local units = math.min(cost, own.units)
+  if units < own.units or #members == 1 then
+    write_entry(k, own.time, own.start, own.units - units, own)
+  else
+    redis.call('ZREM', KEYS[k], own.member)
+  end
+  for index = 2, #members do
+    local entry = parse_entry(members[index])
+    if entry then
+      write_entry(k, entry.time, wrapping_sub(entry.start, units), entry.units, entry)
+    end
+  end
+end
+
+--#on rewind
+if state.stamp == charged_at then
+  state.stamp, state.rewrite, changed = now, true, true
+end
+
+--#on report
+local in_view = state.kept + state.added
+local excess = in_view - terms.limit
+local blocking_one = time_of(state, excess + 1)
+reply[replied + 1], reply[replied + 2] = in_view, state.stamp
+reply[replied + 3], reply[replied + 4] = time_of(state, in_view), blocking_one
+reply[replied + 5] = terms.demand == 1 and blocking_one or time_of(state, excess + terms.demand)
+replied = replied + 5
+
+--#on save
+local stamp, newest = state.stamp, state.newest
+local refunded = state.kept < state.earlier
+local last_kept = refunded and state.kept > 0 and holder(state, state.kept)
+if state.rewrite then
+  redis.call('DEL', KEYS[k])
+  write_entry(k, stamp, 0, state.kept + state.added)
+else
+  local replaced = newest and state.oldest and (newest.time == stamp or newest.units == 0) and newest or nil
+  write_entry(k, stamp, wrapping_add(state.base, state.kept), state.added, replaced)
+  if last_kept then
+    local units = state.kept - wrapping_sub(last_kept.start, state.base)
+    write_entry(k, last_kept.time, last_kept.start, units, last_kept)
+  end
+  if refunded then
+    local after = last_kept and last_kept.time or stamp - terms.window
+    redis.call('ZREMRANGEBYSCORE', KEYS[k], format('(%d', after), format('(%d', stamp))
+  end
+  if state.lapsed > 0 then
+    redis.call('ZREMRANGEBYRANK', KEYS[k], '0', format('%d', math.min(state.lapsed, LAPSED_PER_RUN) - 1))
+  end
+  if state.kept > MAX_LOG_LIMIT then
+    redis.call('ZREMRANGEBYRANK', KEYS[k], '0', format('%d', -MAX_LOG_LIMIT - 2))
+  end
+end
+redis.call('PEXPIRE', KEYS[k], format('%d', stamp - now + terms.window + CLOCK_TOLERANCE))

@@ -1,0 +1,129 @@
+//! How much work one connection may have on its way to Redis.
+//!
+//! Whatever has been sent is done in order, however late that makes it. So the line must form in Weir's queue,
+//! where late calls can be dropped. As in TCP, an allowance grows while answers are prompt and shrinks when
+//! they are not, which also shares Redis among workers and replicas.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// In weight. The least still makes a run that is cheap for each call, and the most is a few milliseconds of Redis.
+const LEAST: usize = 32;
+const FIRST: usize = 1_024;
+const MOST: usize = 4_096;
+
+/// Flights that may leave as soon as there are jobs. A cap makes calls gather into larger runs when Redis is busy.
+const EAGER_FLIGHTS: usize = 4;
+/// Further ones leave this far apart, so that no call waits for a distant Redis to answer the calls before it.
+const FLIGHT_GAP: Duration = Duration::from_millis(1);
+
+/// The delay that waiting in Redis may add to the network's own, however near the callers' deadlines are.
+const HARMLESS_DELAY: Duration = Duration::from_millis(2);
+/// A `RecentLeast` remembers between one and two of these.
+const MEMORY: Duration = Duration::from_secs(5);
+
+pub struct Pace {
+    allowance: usize,
+    weight_out: usize,
+    flights_out: usize,
+    last_departure: Instant,
+    last_cut: Instant,
+    round_trip: Duration,
+    /// The network's own delay.
+    quickest: RecentLeast,
+    /// The time that the most hurried callers allow.
+    tightest: RecentLeast,
+}
+
+/// What is known of a flight when it leaves.
+#[derive(Clone, Copy)]
+pub struct Departure {
+    pub at: Instant,
+    weight: usize,
+    /// Whether the allowance was mostly in use, so that the flight's time says something about it.
+    tests_allowance: bool,
+}
+
+impl Pace {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            allowance: FIRST,
+            weight_out: 0,
+            flights_out: 0,
+            last_departure: now,
+            last_cut: now,
+            round_trip: Duration::ZERO,
+            quickest: RecentLeast::new(now),
+            tightest: RecentLeast::new(now),
+        }
+    }
+
+    /// The weight that the next flight may carry. Half at a time, so that Redis has work while Weir reads a reply.
+    pub fn room(&self) -> usize {
+        self.allowance.saturating_sub(self.weight_out).min(self.allowance / 2)
+    }
+
+    /// When the next flight may leave, unless that is now.
+    pub fn next_departure(&self) -> Option<Instant> {
+        (self.flights_out >= EAGER_FLIGHTS).then(|| self.last_departure + FLIGHT_GAP)
+    }
+
+    /// How long the next flight will take. With none out it is worth a try whatever the last one took.
+    pub fn expected_round_trip(&self) -> Duration {
+        if self.flights_out == 0 { Duration::ZERO } else { self.round_trip }
+    }
+
+    /// `time_allowed` is that of the flight's most hurried caller.
+    pub fn depart(&mut self, weight: usize, time_allowed: Duration, now: Instant) -> Departure {
+        self.weight_out += weight;
+        self.flights_out += 1;
+        self.last_departure = now;
+        self.tightest.observe(time_allowed, now);
+        Departure { at: now, weight, tests_allowance: 2 * self.weight_out >= self.allowance }
+    }
+
+    pub fn land(&mut self, departure: Departure, now: Instant) {
+        let round_trip = now - departure.at;
+        self.weight_out -= departure.weight;
+        self.flights_out -= 1;
+        // Quick to fall and slow to rise, so that one stall drops no call after it.
+        self.round_trip = round_trip.min((7 * self.round_trip + round_trip) / 8);
+        self.quickest.observe(round_trip, now);
+        if !departure.tests_allowance {
+            return;
+        }
+        let prompt = (self.tightest.get() / 3).max(self.quickest.get() + HARMLESS_DELAY);
+        if round_trip <= prompt {
+            self.allowance = (self.allowance + departure.weight.div_ceil(8)).min(MOST);
+        } else if departure.at >= self.last_cut {
+            // Flights that left before the last cut say nothing about it.
+            self.allowance = (self.allowance * 2 / 3).max(LEAST);
+            self.last_cut = now;
+        }
+    }
+}
+
+struct RecentLeast {
+    since: Instant,
+    current: Duration,
+    previous: Duration,
+}
+
+impl RecentLeast {
+    fn new(now: Instant) -> Self {
+        Self { since: now, current: Duration::MAX, previous: Duration::MAX }
+    }
+
+    fn observe(&mut self, value: Duration, now: Instant) {
+        if now - self.since > MEMORY {
+            self.since = now;
+            self.previous = std::mem::replace(&mut self.current, value);
+        }
+        self.current = self.current.min(value);
+    }
+
+    fn get(&self) -> Duration {
+        self.current.min(self.previous)
+    }
+}
