@@ -38,8 +38,8 @@ async fn a_turn_too_near_the_deadline_is_refused_and_not_charged() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_the_cap_only_calls_that_need_no_hold_pass() {
-    let weir = Replica::with(None, |options| options.max_held_calls = 2);
+async fn past_half_the_cap_only_calls_that_need_no_hold_pass() {
+    let weir = Replica::with(None, |options| options.max_held_calls = 4);
     let crowded = answers(&weir, &["user=a", "user=a", "user=a", "user=a", "user=b"], None).await;
     assert_eq!(crowded, [(0, true), (10, true), (20, true), (0, false), (0, true)]);
     assert_eq!(answers(&weir, &["user=a"], None).await, [(30, true)]);

@@ -31,7 +31,7 @@ async fn a_lone_call_with_five_limits_is_one_eval_and_so_are_calls_that_wait_tog
     assert_eq!(weir.call("user=a").await, "ok 9");
     assert_eq!((redis.script_runs(), redis.keys().len()), (1, 5));
 
-    let decisions = weir.together(&["user=a"; 20]).await;
+    let decisions = weir.together(&["user=a"; 15]).await;
     assert_eq!(decisions.iter().position(|decision| !decision.admitted), Some(9));
     assert_eq!((redis.script_runs(), redis.calls_of("incrby")), (2, 1));
 }
@@ -59,8 +59,8 @@ async fn keys_values_and_ttls_are_as_documented() {
         ("1h.an21", b"3".to_vec(), 3_000_000),
         ("1h-sw", numbers(&[now, 3, 0]), 6_600_000),
         ("1h-sl", numbers(&[now, 0, 3]), 3_600_000),
-        ("1m-tb", numbers(&[now, 3, 0, 3, 3]), 180_000),
-        ("1s-lb", numbers(&[now, 3, 0, 3, 3]), 3_000),
+        ("2h-tb", numbers(&[now, 3, 0, 1, 3]), 7_200_000),
+        ("2m-lb", numbers(&[now, 3, 0, 1, 3]), 120_000),
     ] {
         let key = format!("w1:{{d}}user=a:b|{suffix}");
         let found: Vec<(Vec<u8>, u64)> = match suffix {

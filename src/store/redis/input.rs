@@ -18,7 +18,7 @@ const FIRST_TERMS: usize = 3;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
-pub enum Field<'a> {
+enum Field<'a> {
     Number(u64),
     Text(&'a str),
 }
@@ -154,7 +154,7 @@ fn role_code(role: Role) -> u64 {
 }
 
 /// A list in MessagePack, which Redis reads fastest, or in JSON where the function for that may not be named.
-pub fn encode<'a>(form: Form, count: usize, fields: impl Iterator<Item = Field<'a>>) -> Vec<u8> {
+fn encode<'a>(form: Form, count: usize, fields: impl Iterator<Item = Field<'a>>) -> Vec<u8> {
     if form == Form::Literal {
         return serde_json::to_vec(&fields.collect::<Vec<_>>()).expect("numbers and text always serialize");
     }

@@ -6,7 +6,7 @@ use hashbrown::hash_map::Entry;
 use hashbrown::{DefaultHashBuilder, HashMap};
 use redis::Cmd;
 
-use super::input::{Field, Input, encode};
+use super::input::Input;
 use super::job::RedisJob;
 use super::script::{Form, Recipe, Script};
 use crate::decide::{Bill, Key, Part, Reading, Readings, Total};
@@ -126,8 +126,7 @@ fn read_part(
 
 /// A command that fails wherever a charge would for good.
 pub fn probe(form: Form, with_source: bool, key: &Key) -> Cmd {
-    let input = encode(form, 1, [Field::Number(1)].into_iter());
-    eval(&Script::probe(form), with_source, &[key.as_bytes()], &input)
+    eval(&Script::probe(form), with_source, &[key.as_bytes()], b"")
 }
 
 fn eval(script: &Script, with_source: bool, keys: &[&[u8]], input: &[u8]) -> Cmd {

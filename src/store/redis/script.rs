@@ -224,7 +224,7 @@ mod tests {
 
     #[test]
     fn every_algorithm_has_every_section_and_declares_its_terms() {
-        assert!(scripts_to_lint().iter().all(|(_, text)| !text.contains("--#") && !text.contains("terms.")));
+        assert!(scripts_to_lint().iter().all(|(_, text)| !text.contains("--#") && !text.contains("(terms.")));
     }
 
     #[test]

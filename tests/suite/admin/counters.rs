@@ -12,8 +12,8 @@ const RULES: [(&str, &str); 5] = [
     ("fixed_window", "requests_per_unit: 3, unit: year, unit_multiplier: 10"),
     ("sliding_window", "requests_per_unit: 3, unit: year, unit_multiplier: 10"),
     ("sliding_log", "requests_per_unit: 3, unit: day"),
-    ("token_bucket", "requests_per_unit: 1, unit: day, burst: 3"),
-    ("leaky_bucket", "requests_per_unit: 2, unit: hour, max_delay: 1h"),
+    ("token_bucket", "requests_per_unit: 3, unit: day"),
+    ("leaky_bucket", "requests_per_unit: 4, unit: hour, unit_multiplier: 2, max_delay: 1h"),
 ];
 
 async fn usage(weir: &Weir, query: Value) -> Vec<(u64, u64)> {

@@ -95,7 +95,7 @@ fn a_tally_that_cannot_work_is_a_load_error() {
         assert!(fault.contains(cause), "{fault}");
     }
     let fault = Replica::new(None).limiter.set_rules(Rules::from_yaml(VIEWS).unwrap()).unwrap_err();
-    assert_eq!(fault.to_string(), "limits:9:16: tallies need Redis");
+    assert_eq!(fault.to_string(), "limits:6:9: tallies need Redis");
 }
 
 async fn admin(weir: &Weir, method: &str, path: &str, body: &Value) -> (u16, Value) {

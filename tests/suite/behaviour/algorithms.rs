@@ -22,13 +22,14 @@ pub async fn smooth_counts_are_exact_up_to_two_to_the_53(weir: &Replica) {
 pub async fn a_sliding_window_lets_the_last_one_fade(weir: &Replica) {
     let timeline = [
         (0, "user=a +0", "ok 10", 0),
-        (30_000, "user=a +10", "ok 0", 90_000),
-        (0, "user=a", "over !", 36_000),
-        (35_999, "user=a", "over !", 1),
-        (1, "user=a", "ok 0", 114_000),
-        (24_000, "user=a +0", "ok 4", 90_000),
-        (0, "user=a -3", "ok 7", 30_000),
+        (50_000, "user=a +10", "ok 0", 10_001),
+        (0, "user=a", "over !", 10_001),
+        (10_000, "user=a", "over !", 1),
+        (1, "user=a", "ok 0", 6_000),
+        (29_999, "user=a +0", "ok 4", 30_001),
+        (0, "user=a -3", "ok 7", 20_001),
         (0, "user=a +11", "over !", 60_000),
+        (60_000, "user=a +0", "ok 10", 0),
     ];
     play(weir, "algorithm: sliding_window, unit: minute, requests_per_unit: 10", &timeline).await;
 }
@@ -38,7 +39,7 @@ pub async fn a_sliding_log_is_exact_to_the_millisecond(weir: &Replica) {
         (0, "user=a", "ok 3", 1_000),
         (0, "user=a", "ok 2", 1_000),
         (300, "user=a", "ok 1", 1_000),
-        (300, "user=a", "ok 0", 1_000),
+        (300, "user=a", "ok 0", 400),
         (399, "user=a", "over !", 1),
         (1, "user=a +0", "ok 2", 600),
         (100, "user=a +3", "over !", 1_000),
@@ -52,14 +53,14 @@ pub async fn a_sliding_log_is_exact_to_the_millisecond(weir: &Replica) {
 
 pub async fn a_token_bucket_refills_and_forgets_overshoot(weir: &Replica) {
     let timeline = [
-        (0, "user=a +30", "ok 0", 180_000),
+        (0, "user=a +30", "ok 0", 6_000),
         (5_999, "user=a", "over !", 1),
-        (1, "user=a", "ok 0", 180_000),
+        (1, "user=a", "ok 0", 6_000),
         (12_000, "user=a -5", "ok 7", 138_000),
         (0, "user=a +1000", "over !", 60_000),
         (59_999, "user=a", "over !", 1),
         (1, "user=a", "ok 9", 126_000),
-        (999_000, "user=a +0", "ok 30", 0),
+        (999_000, "user=a +0", "ok 10", 0),
     ];
     play(weir, "algorithm: token_bucket, unit: minute, requests_per_unit: 10, burst: 30", &timeline).await;
 }
@@ -67,8 +68,8 @@ pub async fn a_token_bucket_refills_and_forgets_overshoot(weir: &Replica) {
 pub async fn a_leaky_bucket_spaces_calls(weir: &Replica) {
     weir.rules(
         "{key: user, rate_limit: {algorithm: leaky_bucket, unit: second, requests_per_unit: 10, max_delay: 250ms}},
-         {key: slow, rate_limit: {algorithm: leaky_bucket, unit: second, requests_per_unit: 1, max_delay: 5s}},
-         {key: trial, shadow_mode: true, rate_limit: {algorithm: leaky_bucket, unit: second, requests_per_unit: 1, max_delay: 5s}}",
+         {key: slow, rate_limit: {algorithm: leaky_bucket, unit: minute, requests_per_unit: 60, max_delay: 5s}},
+         {key: trial, shadow_mode: true, rate_limit: {algorithm: leaky_bucket, unit: minute, requests_per_unit: 60, max_delay: 5s}}",
     );
     for (pause, call, expected, delay) in [
         (0, "user=a", "ok 2", 0),

@@ -1,229 +1,188 @@
 //! Seeded random timelines, on which the embedded store, Redis and a naive model must agree.
+//!
+//! They mix every algorithm with costs, refunds, shadow limits, quota groups, tallies, shared counters, exceptions,
+//! undos, changed limits and a clock that sometimes steps back.
 
+mod judge;
 mod naive;
-
-use std::collections::HashMap;
+mod rules;
 
 use rand::prelude::*;
-use weir::{Decision, RedisServer};
+use weir::{Decision, RedisServer, ShardBy};
 
-use self::naive::{Counter, Kind, Limit, wait_until};
+use self::judge::{Judge, Told, ToldStatus};
+use self::rules::{Ask, Name, Rule, Shape, yaml};
 use crate::support::calls::{each_algorithm, user_rule};
 use crate::support::redis::Redis;
 use crate::support::replica::Replica;
 
-#[derive(Clone, Debug)]
-struct Rule {
-    limit: Limit,
-    charge: Option<&'static str>,
-    shadow: bool,
-    quota: bool,
+const STEPS: usize = 120;
+
+/// How far the clock may be behind the latest time that it has shown.
+const LONGEST_LAG: i64 = 5_000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Store {
+    /// It keeps no tallies.
+    Embedded,
+    Redis,
+    /// With a tag for each descriptor, as on a cluster, so that refused calls are undone.
+    RedisInParts,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Ask {
-    rule: usize,
-    subject: u8,
-    cost: u64,
-    refund: bool,
+/// A Weir, and the model that it is held to.
+struct Player {
+    store: Store,
+    weir: Replica,
+    judge: Judge,
 }
 
-/// Whether it is admitted, its delay, and for each descriptor whether it is over, its remaining and its reset.
-type Answer = (bool, u64, Vec<(bool, u64, u64)>);
-
-/// Rule `n` always has algorithm `n` and keeps its window, so that a change of limits meets old state.
-fn random_rule(index: usize, window: u64, scale: u64, random: &mut StdRng) -> Rule {
-    let (burst, max_delay) = (random.random_range(1..=20 * scale), random.random_range(0..=3_000));
-    let kind = [Kind::Fixed, Kind::Window, Kind::Log, Kind::Token { burst }, Kind::Leaky { max_delay }][index];
-    let rate = if random.random_ratio(1, 20) {
-        0
-    } else {
-        random.random_range(1..=if kind == Kind::Log { 12 } else { 12 * scale })
-    };
-    let charge = *[None, None, Some("admitted"), Some("always")].choose(random).unwrap();
-    Rule {
-        limit: Limit { kind, rate, window },
-        charge,
-        shadow: random.random_ratio(1, 8),
-        quota: random.random_ratio(1, 5),
+impl Player {
+    fn new(store: Store, server: &RedisServer, seed: u64) -> Self {
+        let server = (store != Store::Embedded).then(|| server.clone());
+        let weir = Replica::with(server, |options| options.key_prefix = format!("weir:{seed}:{store:?}:"));
+        let mut judge = Judge::default();
+        judge.undoes = store == Store::RedisInParts;
+        Self { store, weir, judge }
     }
-}
 
-fn yaml(rules: &[Rule]) -> String {
-    let rule = |(index, Rule { limit, charge, shadow, quota }): (usize, &Rule)| {
-        let algorithm = match limit.kind {
-            Kind::Fixed => "fixed_window".to_owned(),
-            Kind::Window => "sliding_window".to_owned(),
-            Kind::Log => "sliding_log".to_owned(),
-            Kind::Token { burst } => format!("token_bucket, burst: {burst}"),
-            Kind::Leaky { max_delay } => format!("leaky_bucket, max_delay: {max_delay}ms"),
-        };
-        let (rate, seconds, charge) = (limit.rate, limit.window / 1_000, charge.unwrap_or("null"));
-        let limit = format!(
-            "requests_per_unit: {rate}, unit: second, unit_multiplier: {seconds}, charge: {charge}, algorithm: {algorithm}"
-        );
-        format!("{{key: k{index}, shadow_mode: {shadow}, quota_mode: {quota}, rate_limit: {{{limit}}}}}")
-    };
-    rules.iter().enumerate().map(rule).collect::<Vec<_>>().join(",")
-}
+    fn set_rules(&mut self, rules: &[Rule], shape: &Shape) {
+        let shard_by = if self.store == Store::RedisInParts { ShardBy::Descriptor } else { ShardBy::Domain };
+        let text = yaml(rules, shape, self.store != Store::Embedded);
+        self.weir.rules_with(&text, |defaults| defaults.shard_by = Some(shard_by));
+        self.judge.rules = rules.to_vec();
+    }
 
-fn random_call(scale: u64, random: &mut StdRng) -> Vec<Ask> {
-    let mut call: Vec<Ask> = Vec::new();
-    for _ in 0..random.random_range(1..=3) {
-        let cost = match random.random_range(0..10) {
-            0 => 0,
-            1..7 => 1,
-            7 | 8 => random.random_range(2..=4 * scale),
-            _ => random.random_range(2..=40 * scale),
-        };
-        let ask = Ask {
-            rule: random.random_range(0..5),
-            subject: random.random_range(0..2),
-            cost,
-            refund: random.random_ratio(1, 7),
-        };
-        // How long to wait is not well defined for a call that both refunds and charges a counter.
-        if !call.iter().any(|other| other.counter() == ask.counter() && other.refund != ask.refund) {
-            call.push(ask);
+    async fn play(&self, calls: &[Vec<Ask>]) -> Vec<Told> {
+        let texts: Vec<_> = calls.iter().map(|call| text(call)).collect();
+        let mut decisions = Vec::new();
+        // Calls that are in flight together would see one another's charges before those are undone.
+        for together in texts.chunks(if self.store == Store::RedisInParts { 1 } else { texts.len() }) {
+            decisions.extend(self.weir.together(together).await);
         }
-    }
-    call
-}
-
-impl Ask {
-    fn counter(&self) -> (usize, u8) {
-        (self.rule, self.subject)
-    }
-
-    fn text(&self) -> String {
-        format!("k{}={} {}{}", self.rule, self.subject, if self.refund { '-' } else { '+' }, self.cost)
-    }
-
-    fn always_pays(&self, rule: &Rule) -> bool {
-        rule.charge.map_or(self.cost > 1, |charge| charge == "always")
+        calls.iter().zip(&decisions).map(|(call, decision)| told(call, decision)).collect()
     }
 }
 
-#[derive(Clone, Default)]
-struct Model(HashMap<(usize, u8), Counter>);
-
-impl Model {
-    fn apply(&mut self, ask: &Ask, rule: &Rule, now: u64, pays: bool) {
-        let counter = self.0.entry(ask.counter()).or_default();
-        if ask.refund && (ask.cost > 1 || rule.charge.is_some()) {
-            counter.refund(&rule.limit, now, ask.cost);
-        } else if !ask.refund && ask.cost > 0 && (pays || ask.always_pays(rule)) {
-            counter.charge(&rule.limit, now, ask.cost);
+impl Store {
+    /// Leaves out what this store does not promise.
+    fn promised(self, mut told: Told) -> Told {
+        let was_undone = self == Self::RedisInParts && !told.admitted;
+        if was_undone {
+            told.retry_after_seconds = None;
         }
-    }
-
-    fn counter(&self, ask: &Ask) -> Counter {
-        self.0.get(&ask.counter()).cloned().unwrap_or_default()
-    }
-
-    /// Tries the call on a copy.
-    fn rooms(&self, call: &[Ask], rules: &[Rule], now: u64) -> Vec<bool> {
-        let mut trial = self.clone();
-        let try_one = |ask: &Ask| {
-            let room = ask.refund || trial.counter(ask).has_room(&rules[ask.rule].limit, now, ask.cost);
-            trial.apply(ask, &rules[ask.rule], now, room);
-            room
-        };
-        call.iter().map(try_one).collect()
-    }
-
-    fn decide(&mut self, call: &[Ask], rules: &[Rule], now: u64) -> Answer {
-        let rooms = self.rooms(call, rules, now);
-        let overs: Vec<bool> = call.iter().zip(&rooms).map(|(ask, room)| !room && !rules[ask.rule].shadow).collect();
-        let of_kind = |quota| {
-            call.iter().zip(&overs).filter(move |(ask, _)| rules[ask.rule].quota == quota).map(|(_, over)| *over)
-        };
-        let admitted =
-            !of_kind(false).any(|over| over) && (of_kind(true).count() == 0 || !of_kind(true).all(|over| over));
-
-        let (mut delay, mut after) = (0, Vec::new());
-        for (ask, &room) in call.iter().zip(&rooms) {
-            let rule = &rules[ask.rule];
-            if admitted && room && !ask.refund && ask.cost > 0 && !rule.shadow {
-                delay = delay.max(self.counter(ask).delay(&rule.limit, now));
+        // A block can settle a call without Redis, which keeps the totals.
+        let may_be_blocked = told.statuses.iter().any(|status| status.over && status.limit == Some(0));
+        for status in &mut told.statuses {
+            if self == Self::Embedded || was_undone || may_be_blocked {
+                status.total = None;
             }
-            self.apply(ask, rule, now, admitted && room);
-            after.push(self.counter(ask));
+            status.tallied &= self != Self::Embedded;
+            if was_undone {
+                status.reset = 0;
+                status.limit = None;
+            }
         }
-
-        let status = |index: usize| {
-            let (ask, counter) = (&call[index], &after[index]);
-            let limit = &rules[ask.rule].limit;
-            let mentions: Vec<Ask> = call.iter().filter(|other| other.counter() == ask.counter()).copied().collect();
-            let alone = Self(HashMap::from([(ask.counter(), self.counter(ask))]));
-            let reset = match (limit.kind, rooms[index]) {
-                (Kind::Fixed, _) => limit.window - now % limit.window,
-                (_, true) => wait_until(now, |then| counter.used(limit, then) == 0).unwrap(),
-                (_, false) => wait_until(now, |then| !alone.rooms(&mentions, rules, then).contains(&false))
-                    .unwrap_or(limit.window),
-            };
-            (overs[index], if rooms[index] { counter.remaining(limit, now) } else { 0 }, reset)
-        };
-        (admitted, delay, (0..call.len()).map(status).collect())
+        told
     }
 }
 
-fn answer(decision: &Decision) -> Answer {
-    let statuses = decision.statuses.iter().map(|status| {
-        let limit = status.limit.as_ref().unwrap();
-        (status.over_limit, limit.remaining, limit.reset.as_millis() as u64)
-    });
-    (decision.admitted, decision.delay.as_millis() as u64, statuses.collect())
+fn text(call: &[Ask]) -> String {
+    call.iter().map(Ask::text).collect::<Vec<_>>().join(";")
 }
 
-/// With a `scale` above 1 the numbers are too large for the model, and the clock may also be far off.
-pub async fn play_timeline(server: RedisServer, seed: u64, scale: u64) {
+fn told(call: &[Ask], decision: &Decision) -> Told {
+    let statuses = call.iter().zip(&decision.statuses).map(|(ask, status)| ToldStatus {
+        over: status.over_limit,
+        limit: status.limit.as_ref().map(|limit| limit.requests_per_unit),
+        remaining: status.limit.as_ref().map_or(0, |limit| limit.remaining),
+        reset: status.limit.as_ref().map_or(0, |limit| limit.reset.as_millis() as u64),
+        tallied: !ask.refund && status.tally.as_ref().is_some_and(|tally| tally.counted),
+        total: status.tally.as_ref().and_then(|tally| tally.total),
+    });
+    Told {
+        admitted: decision.admitted,
+        delay: decision.delay.as_millis() as u64,
+        retry_after_seconds: decision.retry_after().map(|wait| wait.as_secs()),
+        statuses: statuses.collect(),
+    }
+}
+
+/// With a `scale` above 1 the numbers are too large for the model, and the stores are held to each other.
+/// Returns how many charges were undone.
+pub async fn play_timeline(server: RedisServer, seed: u64, scale: u64) -> usize {
     let random = &mut StdRng::seed_from_u64(seed);
-    let replicas = [None, Some(server)]
-        .map(|server| Replica::with(server, |options| options.key_prefix = format!("weir:{seed}:")));
-    let seconds: &[u64] = if scale == 1 { &[1, 2, 7] } else { &[7, 86_400, 300_000_000] };
-    let windows: [u64; 5] = std::array::from_fn(|_| 1_000 * seconds.choose(random).unwrap());
-    let (mut rules, mut model, mut lag) = (Vec::new(), Model::default(), 0);
-    for step in 0..120 {
+    let shape = Shape::random(scale, random);
+    let stores = [Store::Embedded, Store::Redis].into_iter().chain((scale == 1).then_some(Store::RedisInParts));
+    let mut players: Vec<_> = stores.map(|store| Player::new(store, &server, seed)).collect();
+    let mut excepted: Vec<Name> = Vec::new();
+    let mut lag = 0;
+    for step in 0..STEPS {
         if step == 0 || random.random_ratio(1, 25) {
-            rules = (0..5).map(|index| random_rule(index, windows[index], scale, random)).collect();
-            replicas.iter().for_each(|replica| replica.rules(&yaml(&rules)));
+            let rules = shape.rules(random);
+            players.iter_mut().for_each(|player| player.set_rules(&rules, &shape));
         }
         let pause = match random.random_range(0..12) {
-            0 => -random.random_range(0..=(5_000 - lag).min(1_500)),
-            1 => random.random_range(0..windows[step % 5] as i64),
+            0 => -random.random_range(0..=(LONGEST_LAG - lag).min(1_500)),
+            1 => (random.random::<f64>() * shape.some_window(random) as f64) as i64,
             2..6 => random.random_range(0..400),
             6 | 7 => 1,
             _ => 0,
         };
         lag = (lag - pause).max(0);
-        replicas.iter().for_each(|replica| replica.advance(pause));
+        players.iter().for_each(|player| player.weir.advance(pause));
+        let now = players[0].weir.now();
+        if random.random_ratio(1, 5) {
+            let (name, exception) = shape.exception(now, random);
+            excepted.push(name);
+            for player in &mut players {
+                player.weir.limiter.set_exception(exception.for_weir(name)).unwrap();
+                player.judge.exceptions.insert(name, exception);
+            }
+        } else if !excepted.is_empty() && random.random_ratio(1, 6) {
+            let name = excepted.remove(0);
+            for player in &mut players {
+                player.weir.limiter.remove_exception("d", &name.text()).unwrap();
+                player.judge.exceptions.remove(&name);
+            }
+        }
 
-        let calls: Vec<_> = (0..random.random_range(1..=4)).map(|_| random_call(scale, random)).collect();
-        let texts: Vec<String> =
-            calls.iter().map(|call| call.iter().map(Ask::text).collect::<Vec<_>>().join(";")).collect();
-        let (embedded, redis) = (replicas[0].together(&texts).await, replicas[1].together(&texts).await);
-        for (index, call) in calls.iter().enumerate() {
-            let place = || format!("seed {seed}, step {step}, call {}, under {rules:?}", texts[index]);
-            assert_eq!(answer(&embedded[index]), answer(&redis[index]), "Redis differs at {}", place());
-            if scale == 1 {
+        let calls: Vec<_> = (0..random.random_range(1..=4)).map(|_| shape.call(random)).collect();
+        let mut by_embedded_store = Vec::new();
+        for player in &mut players {
+            let all_told = player.play(&calls).await;
+            for (index, (call, told)) in calls.iter().zip(&all_told).enumerate() {
+                let (store, expected) = match by_embedded_store.get(index) {
+                    _ if scale == 1 => (player.store, player.judge.decide(call, now)),
+                    Some(embedded) => (Store::Embedded, Told::clone(embedded)),
+                    None => continue,
+                };
+                let Judge { rules, exceptions, .. } = &player.judge;
+                let used: Vec<_> = call.iter().map(|ask| &rules[ask.subject.rule]).collect();
                 assert_eq!(
-                    answer(&embedded[index]),
-                    model.decide(call, &rules, replicas[0].now()),
-                    "the model differs at {}",
-                    place()
+                    store.promised(told.clone()),
+                    store.promised(expected),
+                    "{:?} at seed {seed}, step {step}, call {}, under {used:?} and {exceptions:?}",
+                    player.store,
+                    text(call),
                 );
+            }
+            if player.store == Store::Embedded {
+                by_embedded_store = all_told;
             }
         }
     }
+    players.iter().map(|player| player.judge.undone).sum()
 }
 
 #[tokio::test]
 async fn both_stores_agree_with_the_model() {
     let redis = Redis::start();
+    let mut undone = 0;
     for seed in 0..60 {
-        play_timeline(redis.server(), seed, 1).await;
+        undone += play_timeline(redis.server(), seed, 1).await;
     }
+    assert!(undone > 1_000, "only {undone} charges were undone");
 }
 
 #[tokio::test]

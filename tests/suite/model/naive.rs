@@ -32,6 +32,16 @@ pub struct Counter {
 }
 
 impl Limit {
+    /// A bucket's burst keeps its proportion.
+    pub fn resized(self, rate: u64) -> Self {
+        let kind = match self.kind {
+            Kind::Token { .. } if self.rate == 0 => Kind::Token { burst: rate },
+            Kind::Token { burst } => Kind::Token { burst: (burst * rate / self.rate).max(1) },
+            kind => kind,
+        };
+        Self { kind, rate, ..self }
+    }
+
     fn bucket_size(&self) -> u64 {
         match self.kind {
             _ if self.rate == 0 => 0,
@@ -62,9 +72,11 @@ impl Counter {
         let (late, window) = (now.max(self.stamp), limit.window);
         match limit.kind {
             Kind::Fixed => self.in_window(now / window),
+            Kind::Window if late >= self.stamp + window => 0,
             Kind::Window => {
+                let in_view = self.in_window(late / window - 1) * (window - late % window);
                 self.in_window(late / window)
-                    + (self.in_window(late / window - 1) * (window - late % window)).div_ceil(window)
+                    + if limit.rate == 1 { in_view.div_ceil(window) } else { in_view / window }
             }
             Kind::Log => self.log.iter().filter(|&&time| time + window > late).count() as u64,
             Kind::Token { .. } | Kind::Leaky { .. } => self.scaled_at(limit, now).div_ceil(window),
@@ -90,8 +102,28 @@ impl Counter {
         if matches!(limit.kind, Kind::Leaky { .. }) { self.scaled_at(limit, now).div_ceil(limit.rate) } else { 0 }
     }
 
-    pub fn charge(&mut self, limit: &Limit, now: u64, cost: u64) {
+    pub fn charge_if_any(&mut self, limit: &Limit, now: u64, cost: u64) {
+        if cost > 0 {
+            self.charge(limit, now, cost);
+        }
+    }
+
+    /// All that stays of such a charge is its time.
+    pub fn charge_and_undo(&mut self, limit: &Limit, now: u64, cost: u64) {
+        self.charge(limit, now, cost);
+        match limit.kind {
+            Kind::Fixed => *self.windows.get_mut(&(now / limit.window)).unwrap() -= cost,
+            Kind::Window => *self.windows.get_mut(&(self.stamp / limit.window)).unwrap() -= cost,
+            Kind::Log => self.log.truncate(self.log.len() - cost as usize),
+            Kind::Token { .. } | Kind::Leaky { .. } => self.scaled -= cost * limit.window,
+        }
+    }
+
+    fn charge(&mut self, limit: &Limit, now: u64, cost: u64) {
         let late = now.max(self.stamp);
+        if limit.kind == Kind::Window && late >= self.stamp + limit.window {
+            self.windows.clear();
+        }
         match limit.kind {
             Kind::Fixed => *self.windows.entry(now / limit.window).or_default() += cost,
             Kind::Window => *self.windows.entry(late / limit.window).or_default() += cost,
@@ -124,12 +156,11 @@ impl Counter {
                 _ => *self.windows.get_mut(&(current - u64::from(self.in_window(current) == 0))).unwrap() -= 1,
             }
         }
-        // A fading window keeps as many units as the new level allows.
-        while reaches_back && self.used(limit, now) == target {
-            *self.windows.entry(current - 1).or_default() += 1;
-        }
+        // A fading window keeps as many units as come nearest to the new level before rounding.
         if reaches_back {
-            *self.windows.get_mut(&(current - 1)).unwrap() -= 1;
+            let scaled = target * limit.window;
+            let overlap = limit.window - late % limit.window;
+            self.windows.insert(current - 1, if limit.rate == 1 { scaled / overlap } else { scaled.div_ceil(overlap) });
         }
         self.stamp = late;
     }

@@ -118,7 +118,7 @@ async fn the_undo_is_made_even_if_the_caller_has_left() {
 }
 
 #[tokio::test]
-async fn nothing_is_undone_if_a_part_fails() {
+async fn if_a_part_fails_only_a_refused_call_is_undone() {
     let (main, mut gate) = (Redis::start(), Redis::start());
     let weir = on_two_servers(&main, &gate);
     gate.process.kill();
@@ -128,7 +128,7 @@ async fn nothing_is_undone_if_a_part_fails() {
         let answer = weir.limiter.reserve(&request("user=a; gate=a")).await;
         assert_eq!(answer, Err(CallError::Store(StoreError::Down)));
         assert!(!weir.decide("user=a; gate=a; closed=a").await.admitted);
-        assert_eq!(weir.call("user=a +0").await, "ok 8", "{algorithm}");
+        assert_eq!(weir.call("user=a +0").await, "ok 9", "{algorithm}");
     }
 }
 

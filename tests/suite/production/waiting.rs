@@ -68,14 +68,14 @@ async fn overload_is_shed_at_once_and_what_was_shed_is_not_counted() {
     let redis = Redis::start();
     let weir = connected(&redis).await;
     redis.process.signal(Signal::SIGSTOP);
-    let large = request(&["user=a"; 1_000].join(";"));
-    let mut calls: FuturesUnordered<_> = (0..100).map(|_| weir.limiter.check(&large)).collect();
+    let large = request(&["user=a"; 250].join(";"));
+    let mut calls: FuturesUnordered<_> = (0..400).map(|_| weir.limiter.check(&large)).collect();
     assert_eq!(calls.next().await.unwrap(), Err(CallError::Store(StoreError::Overloaded)));
 
     redis.process.signal(Signal::SIGCONT);
     let served = calls.filter(|answer| std::future::ready(answer.is_ok())).count().await;
-    assert!((66..100).contains(&served), "{served}");
-    assert_eq!(weir.call("user=a +0").await, format!("ok {}", 1_000_000 - 1_000 * served));
+    assert!((262..400).contains(&served), "{served}");
+    assert_eq!(weir.call("user=a +0").await, format!("ok {}", 1_000_000 - 250 * served));
 }
 
 /// Envoy resets each call that times out, whether it is Weir that stalls or Redis.

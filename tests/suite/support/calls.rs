@@ -55,7 +55,10 @@ pub fn user_rule(limit: &str) -> String {
 /// For each algorithm, the keys of a limit that admits `count` calls at once and one more within an hour.
 pub fn each_algorithm(count: u64) -> [String; 5] {
     let window = |algorithm| format!("algorithm: {algorithm}, requests_per_unit: {count}, unit: hour");
-    let bucket = format!("algorithm: token_bucket, requests_per_unit: 1, unit: minute, burst: {count}");
-    let queue = format!("algorithm: leaky_bucket, requests_per_unit: 1, unit: second, max_delay: {}s", count - 1);
+    // One a minute and one a second, over windows long enough that what remains is never above the limit.
+    let bucket =
+        format!("algorithm: token_bucket, requests_per_unit: 120, unit: hour, unit_multiplier: 2, burst: {count}");
+    let queue = "algorithm: leaky_bucket, requests_per_unit: 120, unit: minute, unit_multiplier: 2";
+    let queue = format!("{queue}, max_delay: {}s", count - 1);
     [window("fixed_window"), window("sliding_window"), window("sliding_log"), bucket, queue]
 }

@@ -10,7 +10,8 @@ const NO_KEYS: &str = "ERR for redis cluster, eval/evalsha number of keys can't 
 const SEVERAL_SLOTS: &str = "ERR eval/evalsha command keys must be in same slot";
 
 pub fn objection(command: &[Vec<u8>]) -> Option<&'static str> {
-    let words: Vec<_> = command.iter().map(|word| str::from_utf8(word).unwrap()).collect();
+    // The script's input is binary.
+    let words: Vec<_> = command.iter().map(|word| str::from_utf8(word).unwrap_or_default()).collect();
     let [name @ ("EVAL" | "EVALSHA"), script, count, rest @ ..] = &words[..] else { return None };
     let tags: Vec<_> = rest[..count.parse().unwrap()].iter().map(|key| key.split(['{', '}']).nth(1)).collect();
     if tags.is_empty() {
