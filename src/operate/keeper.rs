@@ -23,13 +23,21 @@ pub struct Keeper {
     table: Arc<ExceptionTable>,
     clock: Clock,
     stored: Option<SharedMap>,
-    /// How far the table has followed the stored set. Its lock also makes changes take turns.
-    position: Mutex<Option<Position>>,
+    /// Its lock also makes changes take turns.
+    progress: Mutex<Progress>,
+}
+
+/// How far the table has followed the stored set.
+#[derive(Default)]
+struct Progress {
+    position: Option<Position>,
+    /// The fields changed here since. They are read back, because Redis may lose them before the next poll.
+    written: HashSet<String>,
 }
 
 impl Keeper {
     pub fn new(table: Arc<ExceptionTable>, clock: Clock, stored: Option<SharedMap>) -> Self {
-        Self { table, clock, stored, position: Mutex::default() }
+        Self { table, clock, stored, progress: Mutex::default() }
     }
 
     /// Whether exceptions survive a restart and reach other replicas.
@@ -39,9 +47,11 @@ impl Keeper {
 
     /// Sets or removes a subject's exception. It is in force here when this returns.
     pub async fn change(&self, subject: Subject, exception: Option<Exception>) -> Result<(), CommandError> {
-        let _turn = self.position.lock().await;
+        let mut progress = self.progress.lock().await;
         if let Some(stored) = &self.stored {
-            stored.write(&field(&subject), exception.as_ref().map(to_json).as_deref(), None).await?;
+            let field = field(&subject);
+            stored.write(&field, exception.as_ref().map(to_json).as_deref(), None).await?;
+            progress.written.insert(field);
         }
         self.table.change(vec![(subject, exception)]);
         Ok(())
@@ -69,9 +79,10 @@ impl Keeper {
 
     pub async fn catch_up(&self) -> Result<(), CommandError> {
         let Some(stored) = &self.stored else { return Ok(()) };
-        let mut position = self.position.lock().await;
-        let Update { position: reached, is_whole, fields } = stored.read_since(position.as_ref()).await?;
-        if position.is_none() {
+        let mut progress = self.progress.lock().await;
+        let Update { position, is_whole, fields } =
+            stored.read_since(progress.position.as_ref(), &progress.written).await?;
+        if progress.position.is_none() {
             // In one step, so that the start cannot stop waiting once Redis has answered.
             self.table.change(changes(&self.table, is_whole, fields));
         } else if is_whole || !fields.is_empty() {
@@ -80,12 +91,12 @@ impl Keeper {
             let changes = spawn_blocking(move || changes(&table, is_whole, fields)).await;
             self.table.change(changes.map_err(|error| CommandError::Unavailable(error.to_string()))?);
         }
-        *position = Some(reached);
+        *progress = Progress { position: Some(position), written: HashSet::new() };
         Ok(())
     }
 
     async fn clear_expired(&self) -> Result<(), CommandError> {
-        let _turn = self.position.lock().await;
+        let _turn = self.progress.lock().await;
         // Well past their expiry, in case this replica's clock is ahead.
         let now = self.clock.now().saturating_sub(60_000);
         for row in self.table.rows().iter().filter(|row| !row.exception.is_live(now)).take(CLEARED_AT_ONCE) {

@@ -1,6 +1,7 @@
 //! Single commands for administration, on a connection apart from those that carry calls.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use redis::{Cmd, FromRedisValue};
@@ -29,11 +30,12 @@ pub struct Commands {
     deployment: Arc<Deployment>,
     /// With the number of sessions that had begun when it was last used.
     link: Mutex<Option<(Address, Connection, u64)>>,
+    connects: AtomicU64,
 }
 
 impl Redis {
     pub fn commands(&self) -> Commands {
-        Commands { deployment: self.deployments[0].clone(), link: Mutex::default() }
+        Commands { deployment: self.deployments[0].clone(), link: Mutex::default(), connects: AtomicU64::new(0) }
     }
 }
 
@@ -46,6 +48,11 @@ impl Commands {
             Err(LinkError::Redis(error)) if error.code().is_some() => Err(CommandError::Refused(error.to_string())),
             Err(cause) => Err(CommandError::Unavailable(cause.to_string())),
         }
+    }
+
+    /// If this differs after two commands, different servers may have answered them.
+    pub fn connects(&self) -> u64 {
+        self.connects.load(Ordering::Relaxed)
     }
 
     async fn follow_redirects<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, LinkError> {
@@ -88,6 +95,7 @@ impl Commands {
     }
 
     async fn connect(&self) -> Result<(Address, Connection), LinkError> {
+        self.connects.fetch_add(1, Ordering::Relaxed);
         let server = &self.deployment.server;
         let in_use = fastrand::choice(&self.deployment.sessions.lock().open).cloned();
         let address = match in_use {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{admitted, api, exception, raise, refusal, subject, two_per_user};
 use crate::commands::{remote, stdout_json};
 use crate::production::rig::cluster::Cluster;
-use crate::production::rig::{complaints, documented_acl, until_logged};
+use crate::production::rig::{SERVERS, complaints, documented_acl, until_logged};
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
 use crate::support::weir::Weir;
@@ -103,9 +103,7 @@ async fn they_stay_in_force_while_redis_is_down() {
         assert_eq!(admitted(&weir, call, 6).await, expected, "{call}");
     }
 
-    redis.process.restart();
-    redis.process.wait_for_port(redis.port);
-    eventually("Redis has loaded", async || redis.info("loading") == "0").await;
+    restart_from_snapshot(&mut redis).await;
     api(&weir, "DELETE /api/exceptions", subject("user=a")).await;
     assert_eq!(api(&weir, "GET /api/exceptions", json!({})).await["total"], 2);
 }
@@ -134,6 +132,7 @@ async fn they_add_no_command_to_a_call() {
     api(&weir, SET, raise("user=a", 1_000)).await;
     api(&weir, SET, exception("user=b", "exempt")).await;
     admitted(&weir, "user=a", 1).await;
+    eventually("the poll has seen both", async || redis.run("HEXISTS w1:{exceptions}head mark:2")).await;
     let start = Instant::now();
     redis.run::<()>("CONFIG RESETSTAT");
     assert_eq!(admitted(&weir, "user=a", 100).await + admitted(&weir, "user=b", 100).await, 200);
@@ -177,4 +176,103 @@ async fn a_hundred_thousand_load_and_a_change_does_not_read_them_again() {
     let listed = stdout_json(&remote(&weir, "exception list --search user=2 --json"));
     let expected = (0..100_000).filter(|user: &u32| user.to_string().starts_with('2')).count();
     assert_eq!(listed["exceptions"].as_array().unwrap().len(), expected);
+}
+
+/// Redis comes back with what it last saved.
+async fn restart_from_snapshot(redis: &mut Redis) {
+    redis.process.restart();
+    redis.process.wait_for_port(redis.port);
+    eventually("Redis has loaded", async || redis.info("loading") == "0").await;
+}
+
+/// As any version of Weir stores it.
+fn store(redis: &Redis, descriptor: &str, action: &str) {
+    let field = format!("d\n{descriptor}");
+    let number: u64 = redis.run("HINCRBY w1:{exceptions}head changes 1");
+    redis.run::<()>("HSETNX w1:{exceptions}head lineage first");
+    redis.run::<()>(&format!("HSET {VALUES} {field} {}", exception(descriptor, action)));
+    redis.run::<()>(&format!("ZADD w1:{{exceptions}}log {number} {field}"));
+}
+
+#[tokio::test]
+async fn replicas_agree_with_a_redis_that_lost_changes_and_took_as_many_new_ones_or_more() {
+    for new_changes in [1, 3] {
+        let mut redis =
+            Redis::start_with("redis-server", documented_acl("user weir on").replace("~weir:", "~").as_str());
+        let env = [("REDIS_AUTH", "weir:PASSWORD")];
+        let [writer, reader] = [(); 2].map(|()| Weir::serve_on(&redis, &two_per_user(), &env));
+        api(&writer, SET, exception("user=kept", "block")).await;
+        redis.run::<()>("SAVE");
+        api(&writer, SET, exception("user=lost", "block")).await;
+        until_outcome(&reader, "user=lost", "blocked").await;
+
+        reader.process.signal(Signal::SIGSTOP);
+        restart_from_snapshot(&mut redis).await;
+        for user in 0..new_changes {
+            api(&writer, SET, exception(&format!("user={user}"), "block")).await;
+        }
+        reader.process.signal(Signal::SIGCONT);
+        for weir in [&writer, &reader] {
+            until_outcome(weir, "user=0", "blocked").await;
+            until_outcome(weir, "user=lost", "limited").await;
+            assert_eq!(api(weir, "GET /api/exceptions", json!({})).await["total"], 1 + new_changes);
+        }
+        assert_eq!(redis.run::<Vec<redis::Value>>("ACL LOG"), []);
+    }
+}
+
+#[tokio::test]
+async fn a_replica_drops_its_own_change_if_redis_loses_it_at_once() {
+    let mut redis = Redis::start();
+    store(&redis, "user=kept", "block");
+    let weir = Weir::serve_on(&redis, &two_per_user(), &[]);
+    until_outcome(&weir, "user=kept", "blocked").await;
+    redis.run::<()>("SAVE");
+    api(&weir, SET, exception("user=lost", "block")).await;
+    restart_from_snapshot(&mut redis).await;
+    until_outcome(&weir, "user=lost", "limited").await;
+    assert_eq!(admitted(&weir, "user=kept", 1).await, 0);
+}
+
+/// As behind a proxy, no connection closes. The lost change and the new one differ only in their value.
+#[tokio::test]
+async fn a_loss_is_noticed_on_an_open_connection_and_announced_by_a_new_lineage() {
+    let redis = Redis::start_with("redis-server", "enable-debug-command yes");
+    store(&redis, "user=kept", "block");
+    let weir = Weir::serve_on(&redis, &two_per_user(), &[]);
+    redis.run::<()>("SAVE");
+    store(&redis, "user=a", "exempt");
+    until_outcome(&weir, "user=a", "unlimited").await;
+
+    weir.process.signal(Signal::SIGSTOP);
+    redis.run::<()>("DEBUG RELOAD NOSAVE");
+    store(&redis, "user=a", "block");
+    weir.process.signal(Signal::SIGCONT);
+    until_outcome(&weir, "user=a", "blocked").await;
+    assert_ne!(redis.run::<String>("HGET w1:{exceptions}head lineage"), "first");
+}
+
+#[tokio::test]
+async fn a_restart_that_loses_nothing_does_not_read_them_all_again() {
+    let mut redis = Redis::start();
+    store(&redis, "user=a", "block");
+    let weir = Weir::serve_on(&redis, &two_per_user(), &[]);
+    until_outcome(&weir, "user=a", "blocked").await;
+    redis.run::<()>("SAVE");
+    restart_from_snapshot(&mut redis).await;
+    store(&redis, "user=b", "block");
+    until_outcome(&weir, "user=b", "blocked").await;
+    assert_eq!(redis.calls_of("hscan"), 0);
+}
+
+#[tokio::test]
+async fn they_are_read_from_a_redis_that_is_out_of_memory() {
+    for program in SERVERS {
+        let redis = Redis::start_with(program, "");
+        store(&redis, "user=a", "block");
+        redis.run::<()>("CONFIG SET maxmemory 1");
+        let weir = Weir::serve_on(&redis, &two_per_user(), &[]);
+        until_outcome(&weir, "user=a", "blocked").await;
+        assert!(complaints(&weir).iter().all(|line| !line.contains("cannot follow")));
+    }
 }
