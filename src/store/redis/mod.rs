@@ -21,6 +21,7 @@ mod session;
 mod shared_map;
 
 mod totals;
+mod votes;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};

@@ -3,6 +3,7 @@
 mod access;
 mod cluster;
 mod compatibility;
+mod disagreement;
 mod failover;
 mod fallback;
 mod faults;

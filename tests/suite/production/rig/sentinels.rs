@@ -28,6 +28,25 @@ impl Sentinels {
         Self(sentinels)
     }
 
+    /// One for each master and epoch. They neither fail over nor hear from each other, so they can disagree for good.
+    pub fn naming(masters: &[(&Redis, u64)]) -> Self {
+        let start = |(master, epoch): &(&Redis, u64)| {
+            // Sentinels gossip through the master.
+            master.run::<()>("ACL SETUSER default -publish");
+            let watch =
+                format!("sentinel monitor main 127.0.0.1 {} 9\nsentinel config-epoch main {epoch}", master.port);
+            Redis::start_with("redis-server", &watch)
+        };
+        Self(masters.iter().map(start).collect())
+    }
+
+    /// Gives one of them another master, as an operator does by hand. Its epoch goes back to 0.
+    pub fn repoint(&self, index: usize, master: &Redis) {
+        master.run::<()>("ACL SETUSER default -publish");
+        self.0[index].run::<()>("SENTINEL REMOVE main");
+        self.0[index].run::<()>(&format!("SENTINEL MONITOR main 127.0.0.1 {} 9", master.port));
+    }
+
     pub fn url(&self) -> String {
         format!("main,{}", self.0.iter().map(Redis::address).collect::<Vec<_>>().join(","))
     }
