@@ -2,6 +2,7 @@
 
 mod mapper;
 mod mogrifier;
+mod outbox;
 mod statsd;
 
 use std::collections::BTreeMap;

@@ -1,8 +1,7 @@
 //! Sends what has changed to StatsD over TCP, or to DogStatsD over UDP.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs, UdpSocket};
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -10,14 +9,10 @@ use std::time::Duration;
 
 use tracing::warn;
 
+use super::outbox::Outbox;
 use super::{Mogrifier, RESPONSE_TIME, Statistics, named_hits};
 use crate::telemetry::{Hits, Series};
 
-const NETWORK_TIMEOUT: Duration = Duration::from_secs(2);
-/// What fits one Ethernet frame.
-const DATAGRAM_BYTES: usize = 1_432;
-/// The pause after this many datagrams lets the agent's socket buffer drain.
-const DATAGRAMS_PER_BURST: usize = 32;
 /// About how many response times a flush sends at most.
 const TIMINGS_PER_FLUSH: u64 = 1_000;
 /// Each starts tags within a name, for statsd_exporter, Telegraf or Graphite.
@@ -46,7 +41,8 @@ pub struct StatsdExporter {
 impl StatsdExporter {
     pub fn start(options: StatsdOptions, statistics: Arc<Statistics>) -> io::Result<Self> {
         let (stop, stopped) = mpsc::channel();
-        let mut sender = Sender { options, statistics, sent: Sent::default(), stream: None, failing: false };
+        let outbox = Outbox::new(options.host.clone(), options.port);
+        let mut sender = Sender { options, statistics, sent: Sent::default(), outbox, failing: false };
         let thread = thread::Builder::new().name("statsd".into()).spawn(move || {
             while stopped.recv_timeout(sender.options.interval) == Err(RecvTimeoutError::Timeout) {
                 sender.flush();
@@ -64,7 +60,7 @@ impl Drop for StatsdExporter {
     }
 }
 
-/// The totals up to which changes have been sent.
+/// The totals up to which changes have gone to the outbox.
 #[derive(Default)]
 struct Sent {
     /// By address. Holding a series keeps the last hits of a rule that a reload removes.
@@ -77,62 +73,29 @@ struct Sender {
     options: StatsdOptions,
     statistics: Arc<Statistics>,
     sent: Sent,
-    stream: Option<TcpStream>,
+    outbox: Outbox,
     failing: bool,
 }
 
 impl Sender {
     fn flush(&mut self) {
-        let outcome = match self.options.dialect {
-            Dialect::Statsd => self.send_stream(),
-            Dialect::DogStatsd(_) => self.send_datagrams(),
-        };
+        // While the outbox cannot be emptied, further changes wait in the counters, where they take no more memory.
+        let outcome = self.send().and_then(|()| {
+            let lines = self.take_lines();
+            self.outbox.add(lines);
+            self.send()
+        });
         if let (Err(error), false) = (&outcome, self.failing) {
             warn!("cannot send statistics to {} port {}: {error}", self.options.host, self.options.port);
         }
         self.failing = outcome.is_err();
     }
 
-    /// Connects first, so that while the server is away the changes wait in the counters.
-    fn send_stream(&mut self) -> io::Result<()> {
-        let mut stream = match self.stream.take().filter(is_open) {
-            Some(stream) => stream,
-            None => self.try_addresses(|address| TcpStream::connect_timeout(&address, NETWORK_TIMEOUT))?,
-        };
-        stream.set_write_timeout(Some(NETWORK_TIMEOUT))?;
-        stream.write_all(self.take_lines().concat().as_bytes())?;
-        self.stream = Some(stream);
-        Ok(())
-    }
-
-    fn send_datagrams(&mut self) -> io::Result<()> {
-        let (socket, agent) = self.try_addresses(|agent| {
-            let any = if agent.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-            Ok((UdpSocket::bind(SocketAddr::new(any, 0))?, agent))
-        })?;
-        let mut datagrams: Vec<String> = Vec::new();
-        for line in self.take_lines() {
-            match datagrams.last_mut() {
-                Some(last) if last.len() + line.len() <= DATAGRAM_BYTES => last.push_str(&line),
-                _ => datagrams.push(line),
-            }
+    fn send(&mut self) -> io::Result<()> {
+        match self.options.dialect {
+            Dialect::Statsd => self.outbox.send_stream(),
+            Dialect::DogStatsd(_) => self.outbox.send_datagrams(),
         }
-        for burst in datagrams.chunks(DATAGRAMS_PER_BURST) {
-            burst.iter().try_for_each(|datagram| socket.send_to(datagram.as_bytes(), agent).map(drop))?;
-            thread::sleep(Duration::from_millis(2));
-        }
-        Ok(())
-    }
-
-    /// IPv4 first, since a datagram cannot tell that nobody listens on the other.
-    fn try_addresses<T>(&self, open: impl Fn(SocketAddr) -> io::Result<T>) -> io::Result<T> {
-        let mut addresses: Vec<_> = (self.options.host.as_str(), self.options.port).to_socket_addrs()?.collect();
-        addresses.sort_by_key(SocketAddr::is_ipv6);
-        let mut opened = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in addresses {
-            opened = opened.or_else(|_| open(address));
-        }
-        opened
     }
 
     fn take_lines(&mut self) -> Vec<String> {
@@ -199,13 +162,6 @@ fn timings(buckets: &[(f64, u64)]) -> Vec<String> {
 /// Moves `sent` up to `total`, and returns the difference.
 fn advance(sent: &mut u64, total: u64) -> u64 {
     total.wrapping_sub(std::mem::replace(sent, total))
-}
-
-/// The first write to a connection that the server has closed would seem to succeed.
-fn is_open(stream: &TcpStream) -> bool {
-    let peeked = stream.set_nonblocking(true).and_then(|()| stream.peek(&mut [0]));
-    stream.set_nonblocking(false).is_ok()
-        && peeked.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |bytes| bytes > 0)
 }
 
 #[cfg(test)]

@@ -23,7 +23,12 @@ impl Sink {
     }
 
     pub async fn statsd_on(port: u16) -> Self {
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
+        Self::statsd_from(TcpListener::bind(("127.0.0.1", port)).await.unwrap())
+    }
+
+    /// Starts with the connections that are already waiting.
+    pub fn statsd_from(listener: TcpListener) -> Self {
+        let port = listener.local_addr().unwrap().port();
         let lines = Arc::<Mutex<Vec<String>>>::default();
         let kept = lines.clone();
         let task = tokio::spawn(async move {
@@ -38,7 +43,11 @@ impl Sink {
     }
 
     pub async fn dogstatsd() -> Self {
-        let socket = UdpSocket::bind("127.0.0.1:0").await.unwrap();
+        Self::dogstatsd_on(0).await
+    }
+
+    pub async fn dogstatsd_on(port: u16) -> Self {
+        let socket = UdpSocket::bind(("127.0.0.1", port)).await.unwrap();
         let (port, lines) = (socket.local_addr().unwrap().port(), Arc::<Mutex<Vec<String>>>::default());
         let kept = lines.clone();
         let task = tokio::spawn(async move {

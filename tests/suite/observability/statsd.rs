@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use super::sinks::Sink;
 use super::{Exporting, allowing, repeat, replace_limits, stats, stop};
+use crate::production::rig::until_logged;
 use crate::support::calls::limits;
 use crate::support::grpc::message;
 use crate::support::process::{eventually, free_port};
@@ -111,6 +112,47 @@ async fn a_missing_server_costs_one_log_line_and_no_counts() {
     eventually("Weir notices the second outage", async || complaints() >= 2).await;
     repeat(&client, "user=a", 3).await;
     Sink::statsd_on(port).await.reaches(USER_HITS, 3).await;
+}
+
+#[tokio::test]
+async fn a_server_that_stops_reading_gets_every_count_once_when_it_goes_on() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let port = listener.local_addr().unwrap().port().to_string();
+    // Long lines, so that a few calls fill the sockets' buffers.
+    let tag = format!("pad:{}", "x".repeat(20_000));
+    let env = [
+        ("USE_STATSD", "true"),
+        ("STATSD_HOST", "127.0.0.1"),
+        ("STATSD_PORT", &port),
+        ("STATS_FLUSH_INTERVAL", "20ms"),
+        ("EXTRA_TAGS", &tag),
+    ];
+    let weir = Weir::serve(&limits(&format!("{{key: user, detailed_metric: true, {}}}", allowing(10))), &env);
+    let client = weir.client().await;
+    let everyone = (0..200).map(|user| format!("user={user}")).collect::<Vec<_>>().join(";");
+    client.call(&everyone).await;
+    until_logged(&weir, "cannot send statistics").await;
+    client.call(&everyone).await;
+
+    let sink = Sink::statsd_from(listener);
+    let timings = || sink.lines().iter().filter(|line| line.ends_with("|ms")).count();
+    let hits = || sink.counters().into_iter().filter(|(name, _)| name.contains(".total_hits")).map(|(_, count)| count);
+    eventually("all has arrived", async || timings() == 2 && hits().sum::<u64>() >= 400).await;
+    assert_eq!(hits().collect::<Vec<_>>(), [2; 200]);
+}
+
+#[tokio::test]
+async fn a_missing_dogstatsd_agent_gets_the_counts_when_it_is_back() {
+    let port = free_port();
+    let env = [("USE_DOG_STATSD", "true"), ("STATSD_HOST", "127.0.0.1"), ("STATSD_PORT", &port.to_string())];
+    let weir = Weir::serve(&ten_for_each_user(), &[&env[..], &[("STATS_FLUSH_INTERVAL", "10ms")]].concat());
+    repeat(&weir.client().await, "user=a", 100).await;
+    until_logged(&weir, "cannot send statistics").await;
+
+    let sink = Sink::dogstatsd_on(port).await;
+    sink.reaches(USER_HITS, 100).await;
+    sink.reaches("ratelimit.service.config_load_success", 1).await;
+    assert_eq!(weir.process.log().matches("cannot send statistics").count(), 1);
 }
 
 #[tokio::test]
