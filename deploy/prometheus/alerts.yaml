@@ -30,12 +30,20 @@ groups:
       # A Redis that is full or read-only is up, but counts nothing.
       - alert: WeirStoreFailing
         expr: |
-          sum by (job) (rate(weir_store_failures_total[5m])) / sum by (job) (rate(weir_calls_total[5m])) > 0.01
+          sum by (job) (rate(weir_store_failures_total[5m]) - rate(weir_store_late_calls_total[5m]))
+            / sum by (job) (rate(weir_calls_total[5m])) > 0.01
             unless on (job) weir_store_up == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "The store fails {{ $value | humanizePercentage }} of calls."
+
+      - alert: WeirStoreSlow
+        expr: sum by (job) (rate(weir_store_late_calls_total[5m])) / sum by (job) (rate(weir_calls_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The store is slower than the deadline of {{ $value | humanizePercentage }} of calls."
 
       - alert: WeirConfigRejected
         expr: max by (job) (weir_config_faults) > 0

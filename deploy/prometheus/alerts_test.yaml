@@ -32,6 +32,7 @@ tests:
       - {series: 'weir_store_up{job="weir", instance="a"}', values: 1 0 1 0+0x9 1}
       - {series: 'weir_store_up{job="weir", instance="b"}', values: 1+0x13}
       - {series: 'weir_store_failures_total{job="weir", instance="a"}', values: 0+60x13}
+      - {series: 'weir_store_late_calls_total{job="weir", instance="a"}', values: 0+0x13}
       - {series: 'weir_calls_total{job="weir", instance="a", result="store_error"}', values: 0+60x13}
     alert_rule_test:
       - {alertname: WeirStoreDown, eval_time: 1m}
@@ -48,6 +49,7 @@ tests:
     input_series:
       - {series: 'weir_store_up{job="weir", instance="a"}', values: 1+0x10}
       - {series: 'weir_store_failures_total{job="weir", instance="a"}', values: 0+60x10}
+      - {series: 'weir_store_late_calls_total{job="weir", instance="a"}', values: 0+0x10}
       - {series: 'weir_calls_total{job="weir", instance="a", result="admitted"}', values: 0+240x10}
     alert_rule_test:
       - alertname: WeirStoreFailing
@@ -55,6 +57,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: weir}
             exp_annotations: {summary: The store fails 25% of calls.}
+      - {alertname: WeirStoreSlow, eval_time: 10m}
+
+  - name: a store that works, but too slowly
+    interval: 1m
+    input_series:
+      - {series: 'weir_store_up{job="weir", instance="a"}', values: 1+0x10}
+      - {series: 'weir_store_failures_total{job="weir", instance="a"}', values: 0+60x10}
+      - {series: 'weir_store_late_calls_total{job="weir", instance="a"}', values: 0+60x10}
+      - {series: 'weir_calls_total{job="weir", instance="a", result="admitted"}', values: 0+240x10}
+    alert_rule_test:
+      - alertname: WeirStoreSlow
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: weir}
+            exp_annotations: {summary: The store is slower than the deadline of 25% of calls.}
+      - {alertname: WeirStoreFailing, eval_time: 10m}
 
   - name: rejected limits, until they are mended
     interval: 1m

@@ -8,6 +8,11 @@ local MAX_LOG_LIMIT = 100000
 -- More than one charge adds, yet few enough that no run stalls Redis.
 local LAPSED_PER_RUN = 32
 
+-- These also keep a run short: the most entries that a refund removes at once, and that an undo renumbers.
+local REFUNDED_PER_RUN = 256
+
+local MOST_RENUMBERED = 64
+
 ---@class LogEntry
 ---@field member string
 ---@field time integer
@@ -135,15 +140,24 @@ level, capacity = state.kept + state.added, terms.limit
 state.added = state.added + math.min(cost, MAX_UNITS - 1 - state.kept - state.added)
 
 --#on refund
+if moved - state.added > REFUNDED_PER_RUN and not state.rewrite then
+  local rank = format('%d', -REFUNDED_PER_RUN - 1)
+  local deepest = parse_entry(redis.call('ZRANGE', KEYS[k], rank, rank)[1] or '')
+  if deepest and deepest.time > state.stamp - terms.window then
+    left_over = take_units(moved - state.added, take_units(state.kept, wrapping_sub(deepest.start, state.base)))
+    cost = moved - left_over
+  end
+end
 state.kept = take_units(state.kept, take_units(cost, state.added))
 state.added = take_units(state.added, cost)
 
 --#on undo
--- Takes the units out of their own entry, and renumbers the few that came after it.
+-- Takes the units out of their own entry, and renumbers those that came after it, unless they are too many.
 -- It may write at once, because a run of corrections decides nothing.
-local members = state.oldest and redis.call('ZRANGEBYSCORE', KEYS[k], format('%d', charged_at), '+inf') or {}
+local since, most = format('%d', charged_at), format('%d', MOST_RENUMBERED + 2)
+local members = state.oldest and redis.call('ZRANGEBYSCORE', KEYS[k], since, '+inf', 'LIMIT', '0', most) or {}
 local own = members[1] and parse_entry(members[1])
-if own and own.time == charged_at then
+if own and own.time == charged_at and #members - 1 <= MOST_RENUMBERED then
   local units = math.min(cost, own.units)
   if units < own.units or #members == 1 then
     write_entry(k, own.time, own.start, own.units - units, own)

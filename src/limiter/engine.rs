@@ -70,7 +70,7 @@ impl Engine {
     pub fn new(options: Options) -> Self {
         let meters = Arc::<EngineMeters>::default();
         let prefix = KeyPrefix::new(&options.key_prefix);
-        let clock = options.clock;
+        let clock = options.clock.settable();
         let backend = match options.store {
             StoreOptions::Embedded => None,
             StoreOptions::Redis(redis) => Some(Backend::Redis(Redis::new(*redis, &prefix, &clock, &meters.store))),

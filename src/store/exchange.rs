@@ -8,7 +8,7 @@ use std::task::{Poll, Waker};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::decide::{Bill, Key, Part, Readings};
+use crate::decide::{Bill, Charge, Key, Part, Readings};
 use crate::model::StoreError;
 
 pub struct Exchange {
@@ -81,6 +81,13 @@ pub struct Job {
 impl Job {
     pub fn new(exchange: Arc<Exchange>, part: Part) -> Self {
         Self { exchange, part, has_answered: false }
+    }
+
+    /// A job that no caller waits for.
+    pub fn of_one(charge: Charge) -> Self {
+        let bill = Bill { charges: vec![charge], ..Bill::default() };
+        let part = Part::whole(&bill);
+        Self::new(Exchange::new(bill, Instant::now(), None, 1), part)
     }
 
     pub fn bill(&self) -> &Bill {

@@ -1,6 +1,7 @@
 //! What the stores count about their own work.
 
 use crate::instruments::{Counter, Histogram};
+use crate::throttle::Throttle;
 
 #[derive(Debug)]
 pub struct StoreMeters {
@@ -12,6 +13,7 @@ pub struct StoreMeters {
     pub evictions: Counter,
     /// Calls whose caller's deadline was too near for the store to answer in time.
     pub late_calls: Counter,
+    pub(super) lateness_reports: Throttle,
     /// Recorded costs, refunds and undos that never reached the store.
     pub lost_changes: Counter,
 }
@@ -24,6 +26,7 @@ impl Default for StoreMeters {
             unreadable_values: Counter::default(),
             evictions: Counter::default(),
             late_calls: Counter::default(),
+            lateness_reports: Throttle::default(),
             lost_changes: Counter::default(),
         }
     }

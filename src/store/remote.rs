@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::StoreMeters;
 use super::exchange::{Exchange, Job};
@@ -149,10 +150,24 @@ impl Pending<'_> {
         let waited = within(self.timeout, self.exchange.deadline, self.exchange.answered()).await;
         let (readings, has_jobs_out) = self.exchange.take_readings();
         if readings.failure == Some(StoreError::Timeout) && waited != Err(Expired::Timeout) {
-            self.remote.meters.late_calls.inc();
+            self.note_lateness();
         }
         self.loose_end = if has_jobs_out { LooseEnd::Undo } else { LooseEnd::Nothing };
         readings
+    }
+
+    fn note_lateness(&self) {
+        let StoreMeters { late_calls, lateness_reports, .. } = &*self.remote.meters;
+        late_calls.inc();
+        if let Some(deadline) = self.exchange.deadline
+            && lateness_reports.allows()
+        {
+            let allowed = (deadline - self.exchange.start).as_millis();
+            warn!(
+                "the store is slower than the deadline: it could not answer within the {allowed} ms that a caller \
+                 left for it, so on_store_failure decides; weir_store_late_calls_total counts such calls"
+            );
+        }
     }
 
     /// Makes the store agree with the verdict. If the call failed, it counts as admitted: Envoy may let it through.

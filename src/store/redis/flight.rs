@@ -8,9 +8,12 @@ use super::connection::LinkError;
 use super::job::RedisJob;
 use super::options::Address;
 use super::pace::Departure;
-use super::run::{Malformed, Run, Scripts};
+use super::queue::Queue;
+use super::reply::Malformed;
+use super::run::{Run, Scripts};
 use super::script::Form;
 use crate::model::Millis;
+use crate::store::Job;
 
 pub struct Flight {
     runs: Vec<Run>,
@@ -56,13 +59,14 @@ impl Flight {
 
 impl Landing {
     /// Answers the jobs whose scripts ran, and returns the others. If the replies were lost, all of them fail.
-    pub fn unload(self, deployment: &Deployment, address: &Address) -> Result<Vec<Rejected>, LinkError> {
+    pub fn unload(self, deployment: &Deployment, address: &Address, queue: &Queue) -> Result<Vec<Rejected>, LinkError> {
         let mut replies = self.replies?.into_iter();
         let mut rejected = Vec::new();
+        let mut left_over = Vec::new();
         for run in self.flight.runs {
             // ASKING has a reply of its own.
             let unreadable = match replies.nth(usize::from(run.jobs[0].asking)) {
-                Some(Value::BulkString(reply)) => run.answer(&reply, self.flight.now),
+                Some(Value::BulkString(reply)) => run.answer(&reply, self.flight.now, &mut left_over),
                 Some(Value::ServerError(error)) => {
                     rejected.push(Rejected { jobs: run.jobs, error: error.into() });
                     continue;
@@ -74,6 +78,7 @@ impl Landing {
                 Err(Malformed) => deployment.availability.refused(address, "the script's reply is malformed"),
             }
         }
+        left_over.into_iter().for_each(|refund| queue.push(Job::of_one(refund).into()));
         Ok(rejected)
     }
 }

@@ -12,14 +12,16 @@ mod literal;
 mod node;
 mod options;
 mod pace;
+mod probe;
 mod queue;
 mod rejection;
+mod reply;
 mod run;
 mod script;
 mod sentinel;
 mod session;
 mod shared_map;
-
+mod time;
 mod totals;
 mod votes;
 
@@ -40,6 +42,7 @@ use self::cluster::Cluster;
 use self::connection::{Connection, LinkError};
 use self::node::Node;
 use self::options::Address;
+use self::time::TimeKeeper;
 use super::{Job, StoreMeters};
 use crate::decide::{Key, KeyPrefix};
 use crate::model::Clock;
@@ -54,6 +57,8 @@ pub struct Redis {
 struct Deployment {
     server: RedisServer,
     clock: Clock,
+    /// Only the main deployment tells the time.
+    time: Option<TimeKeeper>,
     probe_key: Key,
     meters: Arc<StoreMeters>,
     availability: Arc<Availability>,
@@ -96,10 +101,11 @@ impl Deployment {
 impl Redis {
     pub fn new(options: RedisOptions, prefix: &KeyPrefix, clock: &Clock, meters: &Arc<StoreMeters>) -> Self {
         let availability = Arc::<Availability>::default();
-        let deployment = |server| {
+        let deployment = |(index, server)| {
             Arc::new(Deployment {
                 server,
                 clock: clock.clone(),
+                time: TimeKeeper::new(clock).filter(|_| index == 0),
                 probe_key: prefix.probe(),
                 meters: meters.clone(),
                 availability: availability.clone(),
@@ -108,7 +114,7 @@ impl Redis {
             })
         };
         Self {
-            deployments: [options.server].into_iter().chain(options.per_second).map(deployment).collect(),
+            deployments: [options.server].into_iter().chain(options.per_second).enumerate().map(deployment).collect(),
             availability,
         }
     }

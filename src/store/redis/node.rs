@@ -8,16 +8,16 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::Deployment;
+use super::availability;
 use super::cluster::Cluster;
 use super::connection::{Connection, LinkError};
 use super::job::RedisJob;
 use super::options::{Address, RedisTopology};
+use super::probe::{Findings, follow_time, probe};
 use super::queue::Queue;
-use super::rejection::Rejection;
 use super::script::Form;
 use super::sentinel::{Master, Sentinels};
 use super::session::Session;
-use super::{availability, run};
 
 /// The time between attempts to connect, which also bounds the delay in noticing Redis's return.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -93,7 +93,7 @@ struct Supervisor {
 struct Reached {
     connection: Connection,
     master: Master,
-    form: Form,
+    findings: Findings,
 }
 
 impl Supervisor {
@@ -158,40 +158,14 @@ impl Supervisor {
             (None, None) => Master { address: self.address.clone(), epoch: 0 },
         };
         let mut connection = self.deployment.open(&master.address).await?;
-        let form = self.probe(&mut connection, &master.address).await?;
-        Ok(Reached { connection, master, form })
+        let findings = probe(&self.deployment, &mut connection, &master.address, self.form).await?;
+        Ok(Reached { connection, master, findings })
     }
 
-    /// Finds the form of the script that the node runs.
-    async fn probe(&self, connection: &mut Connection, address: &Address) -> Result<Form, LinkError> {
-        // Not the source at first: Redis hangs up on so long a command from a client that has yet to log in.
-        let mut with_source = false;
-        let mut form = self.form;
-        loop {
-            let probe = run::probe(form, with_source, &self.deployment.probe_key);
-            let error = match connection.query::<redis::Value>(&probe).await {
-                Ok(_) => return Ok(form),
-                Err(LinkError::Redis(error)) => error,
-                Err(cause) => return Err(cause),
-            };
-            match Rejection::of(&error, address) {
-                Rejection::NoScript if !with_source => with_source = true,
-                Rejection::Inspected if form == Form::Plain => form = Form::Literal,
-                Rejection::ReadOnly => return Err(LinkError::Demoted),
-                Rejection::UnknownCommand => return Err(LinkError::NoScripts),
-                // The node works, though the probe's key is not its own.
-                Rejection::Moved(..) | Rejection::Ask(_) | Rejection::TryAgain | Rejection::ClusterDown => {
-                    return Ok(form);
-                }
-                _ => return Err(LinkError::Redis(error)),
-            }
-        }
-    }
-
-    async fn serve(&mut self, Reached { connection, master, form }: Reached) -> Result<(), LinkError> {
+    async fn serve(&mut self, Reached { connection, master, findings }: Reached) -> Result<(), LinkError> {
         let deployment = &self.deployment;
         let address = &master.address;
-        self.form = form;
+        self.form = findings.form;
         self.queue.set_down(false);
         self.availability.up(&self.deployment, address);
         self.set_tried.send_replace(true);
@@ -210,7 +184,12 @@ impl Supervisor {
             }
         };
         deployment.sessions.lock().begin(address);
-        let result = session.serve(connection, replaced).await;
+        let following_time = follow_time(deployment, connection.commands.clone(), findings);
+        let result = tokio::select! {
+            biased;
+            result = session.serve(connection, replaced) => result,
+            never = following_time => never,
+        };
         deployment.sessions.lock().end(address);
         result
     }

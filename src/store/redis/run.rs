@@ -8,14 +8,11 @@ use redis::Cmd;
 
 use super::input::Input;
 use super::job::RedisJob;
+use super::reply::{Malformed, Reply};
 use super::script::{Form, Recipe, Script};
-use crate::decide::{Bill, Key, Part, Reading, Readings, Total};
-use crate::model::{MAX_UNITS, Millis, StoreError};
+use crate::decide::{Charge, Readings};
+use crate::model::{Millis, StoreError};
 use crate::store::split::MAX_WEIGHT;
-
-const ROOM: u64 = 1;
-const APPLIED: u64 = 2;
-const OVERFLOWED: u64 = 4;
 
 /// The scripts that one connection has sent.
 pub type Scripts = HashMap<Recipe, Script>;
@@ -25,10 +22,6 @@ pub struct Run {
     pub jobs: Vec<RedisJob>,
     weight: usize,
 }
-
-/// The script's reply is not what its run asked for.
-#[derive(Debug)]
-pub struct Malformed;
 
 impl Run {
     pub fn group(jobs: Vec<RedisJob>) -> Vec<Self> {
@@ -78,58 +71,29 @@ impl Run {
     }
 
     /// Hands each job its readings, and returns how many stored values were unreadable.
-    pub fn answer(self, mut reply: &[u8], now: Millis) -> Result<u64, Malformed> {
-        rmp::decode::read_array_len(&mut reply).map_err(|_| Malformed)?;
-        // Bounded, so that no sum of them overflows.
-        let mut next = || rmp::decode::read_int::<u64, _>(&mut reply).ok().filter(|&number| number <= MAX_UNITS);
-        let unreadable = next().ok_or(Malformed)?;
+    /// What is left of refunds that were too large for one run goes into `left_over`.
+    pub fn answer(self, reply: &[u8], now: Millis, left_over: &mut Vec<Charge>) -> Result<u64, Malformed> {
+        let mut reply = Reply::new(reply, now, left_over)?;
+        let unreadable = reply.number()?;
         for mut job in self.jobs {
-            let mut is_whole = true;
+            let mut read = Ok(());
             if job.is_correction() {
                 job.answer(|_, _, _| {});
             } else if job.has_answered() {
-                is_whole =
-                    read_part(job.bill(), &job.part, now, &mut next, &mut Readings::missing(job.bill())).is_some();
+                read = reply.read_part(job.bill(), &job.part, &mut Readings::missing(job.bill()));
             } else {
                 job.answer(|bill, part, readings| {
-                    is_whole = read_part(bill, part, now, &mut next, readings).is_some();
-                    readings.failure = readings.failure.or((!is_whole).then_some(StoreError::Refused));
+                    read = reply.read_part(bill, part, readings);
+                    readings.failure = readings.failure.or(read.is_err().then_some(StoreError::Refused));
                 });
             }
-            if !is_whole {
-                return Err(Malformed);
-            }
+            read?;
         }
         Ok(unreadable)
     }
 }
 
-fn read_part(
-    bill: &Bill,
-    part: &Part,
-    now: Millis,
-    next: &mut impl FnMut() -> Option<u64>,
-    readings: &mut Readings,
-) -> Option<()> {
-    for (index, charge) in part.charges(bill) {
-        let flags = next()?;
-        let snapshot = Some(charge.terms.read_snapshot(charge.demand, next)?);
-        readings.charges[index] = Reading { room: flags & ROOM != 0, applied: flags & APPLIED != 0, now, snapshot };
-    }
-    for (index, _) in part.tally_moves(bill) {
-        let flags = next()?;
-        let total = Total { units: next()?, moved: flags & APPLIED != 0, overflowed: flags & OVERFLOWED != 0 };
-        readings.totals[index] = Some(total);
-    }
-    Some(())
-}
-
-/// A command that fails wherever a charge would for good.
-pub fn probe(form: Form, with_source: bool, key: &Key) -> Cmd {
-    eval(&Script::probe(form), with_source, &[key.as_bytes()], b"")
-}
-
-fn eval(script: &Script, with_source: bool, keys: &[&[u8]], input: &[u8]) -> Cmd {
+pub fn eval(script: &Script, with_source: bool, keys: &[&[u8]], input: &[u8]) -> Cmd {
     let (name, script) = if with_source { ("EVAL", &script.source) } else { ("EVALSHA", &script.sha) };
     let size = script.len() + input.len() + keys.iter().map(|key| key.len()).sum::<usize>();
     let mut command = Cmd::with_capacity(keys.len() + 4, size + 16);

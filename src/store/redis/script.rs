@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `load` | Sets `state` to what is stored, or to an unused one |
 //! | `measure` | Sets `level` and `capacity` |
-//! | `charge`, `refund` | Changes `state` by `cost` |
+//! | `charge`, `refund` | Changes `state` by `cost`. A refund may leave some units in `left_over`, for a later run |
 //! | `report` | Appends a snapshot to `reply`, after `replied` |
 //! | `undo`, `rewind` | Corrects `state` for a charge made at `charged_at`, and sets `changed` if it must be saved |
 //! | `save` | The only one that writes. See `save.lua` |

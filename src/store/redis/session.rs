@@ -34,7 +34,7 @@ const LATE_REPLIES: Duration = Duration::from_secs(30);
 
 pub struct Session<'a> {
     pub deployment: &'a Arc<Deployment>,
-    pub queue: &'a Queue,
+    pub queue: &'a Arc<Queue>,
     pub cluster: &'a Weak<Cluster>,
     pub address: &'a Address,
     pub form: &'a mut Form,
@@ -131,7 +131,7 @@ impl Session<'_> {
         pace.land(departure, now);
         self.deployment.meters.duration.observe_duration(now - departure.at);
         let mut result = Ok(());
-        for rejected in landing.unload(self.deployment, self.address)? {
+        for rejected in landing.unload(self.deployment, self.address, self.queue)? {
             result = result.and(self.reject(rejected, form));
         }
         result
@@ -191,8 +191,9 @@ impl Session<'_> {
     ) {
         let deployment = self.deployment.clone();
         let address = self.address.clone();
+        let queue = self.queue.clone();
         let unload_all = flights.for_each(move |landing| {
-            drop(landing.unload(&deployment, &address));
+            drop(landing.unload(&deployment, &address, &queue));
             std::future::ready(())
         });
         let listen = async {

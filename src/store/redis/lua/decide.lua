@@ -80,6 +80,7 @@ while at <= input_end do
     -- The units that this charge adds or gives back.
     local moved = ((admitted and flags == ROOM) or terms.operation == ALWAYS) and cost or 0
     --#if refunds
+    local left_over = 0
     if terms.operation == REFUND then
       local level, capacity
       --#run measure
@@ -96,9 +97,18 @@ while at <= input_end do
     if moved > 0 then
       states[k], changed_under[k], flags = state, terms, flags + APPLIED
     end
+    --#if refunds
+    flags = left_over > 0 and flags + LEFT_OVER or flags
+    --#end
     replied = replied + 1
     reply[replied] = flags
     --#run report
+    --#if refunds
+    if left_over > 0 then
+      replied = replied + 1
+      reply[replied] = left_over
+    end
+    --#end
     --#if tallies
     -- The key is no longer needed, and its place keeps this for the tallies.
     input[step] = moved

@@ -11,7 +11,7 @@ local MAX_WINDOW = 315360000000
 
 local CLOCK_TOLERANCE = 5000
 
--- A charge's operation and role, and the flags of a reply. See input.rs and run.rs.
+-- A charge's operation and role, and the flags of a reply. See input.rs and reply.rs.
 local ALWAYS = 1
 
 local REFUND = 2
@@ -25,6 +25,8 @@ local FIRST_QUOTA_GROUP = 2
 local ROOM, APPLIED = 1, 2
 
 local OVERFLOWED = 4
+
+local LEFT_OVER = 8
 
 --- Whether a `pcall` met a key of another type. Any other error ends the script.
 ---@type fun(result: any): boolean

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread;
 
 use parking_lot::Mutex;
+use rand::prelude::*;
 use weir::{RedisServer, RedisTopology};
 
 use super::inspection::objection;
@@ -23,6 +24,8 @@ pub enum Mode {
     DropSecondReply,
     /// Refuses what the strictest cloud proxies do.
     Inspect,
+    /// Scripts do not run, and get seeded random replies.
+    Garble,
 }
 
 struct State {
@@ -94,20 +97,42 @@ fn join(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
 
 fn pass_commands(client: &TcpStream, mut server: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let mut client = BufReader::new(client);
+    let mut random = StdRng::seed_from_u64(1);
     loop {
         let words = read_command(&mut client)?;
-        let inspects = state.lock().mode == Mode::Inspect;
+        let mode = state.lock().mode;
         let mut command = redis::Cmd::new();
-        match inspects.then(|| objection(&words)).flatten() {
+        match (mode == Mode::Inspect).then(|| objection(&words)).flatten() {
             // Redis echoes the error, which keeps it in order among the replies.
             Some(error) => {
                 state.lock().objections += 1;
                 command.arg("EVAL").arg("return redis.error_reply(ARGV[1])").arg(0).arg(error)
             }
+            None if mode == Mode::Garble => command.arg("ECHO").arg(garbled_reply(&mut random)),
             None => command.arg(words),
         };
         server.write_all(&command.get_packed_command())?;
     }
+}
+
+/// Mostly a list of numbers at the edges, since bytes at random would seldom get past the first check.
+fn garbled_reply(random: &mut StdRng) -> Vec<u8> {
+    let mut reply = vec![0xdc, 0, 40];
+    for _ in 0..random.random_range(0..60) {
+        let number: u64 = match random.random_range(0..10) {
+            0 => 1 << 53,
+            1 => (1 << 53) - 1,
+            2 => random.random::<u64>() >> random.random_range(11..64),
+            3 => 1_787_184_000_000 + random.random_range(0..1_000_000),
+            _ => random.random_range(0..4),
+        };
+        reply.push(0xcf);
+        reply.extend(number.to_be_bytes());
+    }
+    if random.random_ratio(1, 4) {
+        *reply.choose_mut(random).unwrap() = random.random();
+    }
+    reply
 }
 
 fn read_command(client: &mut impl BufRead) -> io::Result<Vec<Vec<u8>>> {

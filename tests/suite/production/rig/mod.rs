@@ -4,8 +4,10 @@ pub mod cluster;
 pub mod forwarder;
 mod inspection;
 pub mod load;
+pub mod path;
 pub mod raw_client;
 pub mod sentinels;
+pub mod slow_motion;
 
 use crate::support::calls::{limits, user_rule};
 use crate::support::certificates::Authority;

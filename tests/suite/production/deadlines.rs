@@ -1,0 +1,93 @@
+//! Envoy's 20 ms deadline, against a Redis that is far away or has too much to do.
+
+use std::time::Duration;
+
+use weir::{CallError, StoreError};
+
+use super::rig::path::Path;
+use super::rig::slow_motion::{ENVOYS_DEADLINE, Outcome, SlowMotion};
+use super::rig::{AMPLE_LIMIT, complaints, load, until_logged, until_serving};
+use crate::support::calls::{each_algorithm, summary, user_rule};
+use crate::support::envoy::Envoy;
+use crate::support::process::eventually;
+use crate::support::redis::Redis;
+use crate::support::weir::Weir;
+
+fn assert_all_in_time(outcomes: &[Outcome]) {
+    let slowest = outcomes.iter().map(|(_, took)| *took).max().unwrap();
+    assert!(slowest < ENVOYS_DEADLINE, "Weir took {slowest:?}");
+}
+
+fn admitted(outcomes: &[Outcome]) -> usize {
+    outcomes.iter().filter(|(result, _)| result.as_ref().is_ok_and(|decision| decision.admitted)).count()
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_overload_most_of_the_capacity_is_answered_in_time_and_the_rest_is_not_charged() {
+    const CAPACITY_PER_TICK: usize = 10;
+    const TICKS: usize = 700;
+    for calls_per_tick in [14, 25] {
+        let mut rig = SlowMotion::start(&user_rule(&format!("{AMPLE_LIMIT}, on_store_failure: deny"))).await;
+        rig.time_per_user = Duration::from_millis(1) / CAPACITY_PER_TICK as u32;
+        let outcomes = rig.load(calls_per_tick, TICKS, |number| format!("user={number}")).await;
+        assert_all_in_time(&outcomes);
+        let served = admitted(&outcomes);
+        assert!(served * 10 >= CAPACITY_PER_TICK * TICKS * 8, "{served} at {calls_per_tick} a tick");
+
+        let counts: Vec<usize> =
+            redis::cmd("MGET").arg(rig.redis().keys()).query(&mut rig.redis().connection()).unwrap();
+        assert_eq!(counts.iter().sum::<usize>(), served);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_overload_recorded_costs_are_all_counted() {
+    let rules = format!("{}, {{key: tokens, rate_limit: {{{AMPLE_LIMIT}}}}}", user_rule(AMPLE_LIMIT));
+    let mut rig = SlowMotion::start(&rules).await;
+    rig.time_per_user = Duration::from_micros(100);
+    let outcomes = rig.load(20, 300, |number| format!("user={number}; tokens=a +7")).await;
+    assert_all_in_time(&outcomes);
+    assert!(outcomes.iter().any(|(result, _)| *result == Err(CallError::Store(StoreError::Timeout))));
+    assert_eq!(summary(&rig.ask("tokens=a +0").await), format!("ok {}", 1_000_000 - 7 * outcomes.len()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_are_refused_because_redis_is_too_far_use_up_nothing() {
+    for limit in each_algorithm(50) {
+        let mut rig = SlowMotion::start(&user_rule(&format!("{limit}, on_store_failure: deny"))).await;
+        rig.round_trip = Duration::from_millis(30);
+        let outcomes = rig.load(1, 50, |_| "user=a".into()).await;
+        assert_all_in_time(&outcomes);
+        assert!(outcomes.iter().all(|(result, _)| !result.as_ref().unwrap().admitted));
+        assert_eq!(summary(&rig.ask("user=a +0").await), "ok 50", "{limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_redis_10_ms_away_none_of_5000_calls_a_second_fails() {
+    let mut rig = SlowMotion::start(&user_rule(AMPLE_LIMIT)).await;
+    rig.round_trip = Duration::from_millis(10);
+    let outcomes = rig.load(5, 1_000, |number| format!("user={number}")).await;
+    assert_all_in_time(&outcomes);
+    assert_eq!(admitted(&outcomes), 5_000);
+}
+
+/// Envoy fails open, so a 429 is Weir's answer and a 200 is Envoy's own timeout.
+#[tokio::test]
+async fn behind_envoy_a_slow_redis_is_answered_for_and_reported() {
+    let redis = Redis::start();
+    let path = Path::to(&redis);
+    let limit = format!("{AMPLE_LIMIT}, on_store_failure: deny");
+    let limits = format!("{{domain: demo, descriptors: [{}]}}", user_rule(&limit));
+    let weir = Weir::serve(&limits, &[("REDIS_URL", &path.address()), ("REDIS_TIMEOUT", "30s")]);
+    until_serving(&weir).await;
+    let envoy = Envoy::demo(weir.grpc_port, &[("timeout: 1s", "timeout: 0.02s")]);
+    let _turn = load::turn().await;
+    path.set_round_trip(Duration::from_millis(30));
+    eventually("Weir refuses several in a row", async || envoy.statuses("ann", 3).await == [429; 3]).await;
+
+    until_logged(&weir, "the store is slower than the deadline").await;
+    assert_eq!(complaints(&weir).len(), 1, "{:?}", complaints(&weir));
+    assert!(weir.metric("weir_store_late_calls_total").await >= 3.0);
+    assert_eq!(weir.metric("weir_store_up").await, 1.0);
+}
