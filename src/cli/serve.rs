@@ -1,5 +1,6 @@
 //! `weir serve`: from settings to a running server.
 
+use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
@@ -8,17 +9,31 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::warn;
 
 use super::Failure;
+use super::secrets::hide_credentials;
 use super::settings::{ConfigSource, Persona, Settings, warn_of_unused_variables};
 use crate::server::reload::{LiveConfig, Watcher, xds};
 use crate::server::{self, App};
 use crate::telemetry::compat::{Statistics, StatsdExporter};
 use crate::telemetry::logs;
 
-pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> Result<(), Failure> {
-    logs::start(settings.log_level(persona), settings.log_format);
+pub fn run(settings: Settings, persona: Persona, stray_arguments: &[String]) -> ExitCode {
+    let Ok(log) = logs::start(settings.log_level(persona), settings.log_format) else {
+        eprintln!("error: cannot start a thread");
+        return ExitCode::FAILURE;
+    };
     if !stray_arguments.is_empty() {
         warn!("ignoring the arguments {stray_arguments:?}");
     }
+    match serve(settings, persona) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            log.print(&hide_credentials(&format!("error: {failure}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(settings: Settings, persona: Persona) -> Result<(), Failure> {
     warn_of_unused_variables();
     let runtime = single_threaded_runtime()?;
     let _in_runtime = runtime.enter();

@@ -1,6 +1,9 @@
 //! Sets up logging.
 
-use std::fmt;
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{fmt, io, panic, thread};
 
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -13,8 +16,14 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
+use super::log_queue::LogQueue;
 use crate::model::{Descriptor, Entry, Request};
 use crate::throttle::Throttle;
+
+/// How long to wait for a reader of standard error that may never read.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+
+static QUEUE: LazyLock<LogQueue> = LazyLock::new(LogQueue::default);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum LogLevel {
@@ -33,7 +42,36 @@ pub enum LogFormat {
     Json,
 }
 
-pub fn start(level: LogLevel, format: LogFormat) {
+/// Flushes the log when it is dropped.
+#[must_use]
+pub struct Log;
+
+impl Log {
+    /// Adds a line as it is, whatever the level and format.
+    pub fn print(&self, line: &str) {
+        QUEUE.push(format!("{line}\n").as_bytes());
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        flush();
+    }
+}
+
+/// Blocks, though not for long.
+pub fn flush() {
+    QUEUE.flush_within(FLUSH_PATIENCE);
+}
+
+pub fn dropped_lines() -> u64 {
+    QUEUE.dropped_lines()
+}
+
+pub fn start(level: LogLevel, format: LogFormat) -> io::Result<Log> {
+    thread::Builder::new().name("log".into()).spawn(|| QUEUE.write_to(io::stderr()))?;
+    // The usual hook writes to standard error itself, and could block a worker.
+    panic::set_hook(Box::new(|panic| QUEUE.push(describe_panic(panic).as_bytes())));
     let level = match level {
         LogLevel::Trace => LevelFilter::TRACE,
         LogLevel::Debug => LevelFilter::DEBUG,
@@ -49,11 +87,18 @@ pub fn start(level: LogLevel, format: LogFormat) {
     });
     let levels = Targets::new().with_target("weir", level).with_target("opentelemetry", level.min(LevelFilter::WARN));
     let logger = tracing_subscriber::registry().with(levels);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| &*QUEUE).with_target(false);
     match format {
         LogFormat::Text => logger.with(lines.with_filter(wanted)).init(),
         LogFormat::Json => logger.with(lines.event_format(JsonLine).with_filter(wanted)).init(),
     }
+    Ok(Log)
+}
+
+fn describe_panic(panic: &panic::PanicHookInfo<'_>) -> String {
+    let backtrace = Backtrace::capture();
+    let frames = if backtrace.status() == BacktraceStatus::Captured { backtrace.to_string() } else { String::new() };
+    format!("thread '{}' {panic}\n{frames}", thread::current().name().unwrap_or_default())
 }
 
 /// A caller's bytes as short, printable text on one line.

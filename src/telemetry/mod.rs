@@ -3,6 +3,7 @@
 pub mod compat;
 mod counts;
 mod exposition;
+mod log_queue;
 pub mod logs;
 mod metrics;
 pub mod native;

@@ -1,7 +1,7 @@
 //! Weir's own metrics, with real labels and no request values.
 
 use super::exposition::{Page, Sample};
-use super::{Metrics, SeriesIndex};
+use super::{Metrics, SeriesIndex, logs};
 use crate::instruments::Counter;
 use crate::model::{Choice, Millis, Rules};
 
@@ -24,6 +24,8 @@ pub fn render(metrics: &Metrics, gauges: &Gauges<'_>) -> String {
         add_limits(&mut page, rules, index);
     }
     add_state(&mut page, metrics, gauges);
+    let dropped_lines = Sample::Counter(logs::dropped_lines() as f64);
+    page.add("weir_log_lines_dropped_total", "Log lines that standard error did not take", [], dropped_lines);
     page.add("weir_build_info", "Always 1", [("version", env!("CARGO_PKG_VERSION"))], Sample::Gauge(1.0));
     page.render()
 }

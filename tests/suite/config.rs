@@ -187,6 +187,6 @@ async fn under_the_name_ratelimit_files_come_from_the_runtime_variables() {
             &env,
         );
         assert_eq!(weir.client().await.call("user=a").await.statuses[0].limit_remaining, 999_999);
-        assert!(weir.process.log().contains(r#"ignoring the arguments ["/bin/ratelimit", "--other"]"#));
+        assert!(weir.process.log().contains(r#"ignoring the arguments ["<hidden>", "--other"]"#));
     }
 }

@@ -118,6 +118,7 @@ async fn unreadable_values_and_ignored_refunds_show_in_metrics() {
     }
     assert_eq!(weir.metric("weir_unreadable_values_total").await, 2.0);
     assert_eq!(weir.metric("weir_ignored_refunds_total").await, 2.0);
+    weir.process.until_logged("ignoring refunds").await;
     assert_eq!(weir.process.log().matches("ignoring refunds").count(), 1);
 }
 

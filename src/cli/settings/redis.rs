@@ -138,7 +138,20 @@ impl Redis {
                 timeout: self.redis_persecond_timeout.unwrap_or(self.redis_timeout),
             })
         });
-        Ok(RedisOptions { server, per_second: per_second.transpose()? })
+        let per_second = per_second.transpose()?;
+        // The two share their certificates, which are unused only if neither has TLS.
+        if server.tls.is_none() && per_second.as_ref().is_none_or(|server| server.tls.is_none()) {
+            TlsSettings { purpose: "Redis", switch: "REDIS_TLS", is_on: false }.client(self.client_tls(), false)?;
+        }
+        Ok(RedisOptions { server, per_second })
+    }
+
+    fn client_tls(&self) -> ClientTls {
+        ClientTls {
+            ca: self.redis_tls_cacert.clone(),
+            identity: identity(&self.redis_tls_client_cert, &self.redis_tls_client_key),
+            skip_hostname_check: self.redis_tls_skip_hostname_verification == Some(Switch::On),
+        }
     }
 
     fn server(&self, deployment: Deployment<'_>) -> Result<RedisServer, Failure> {
@@ -160,17 +173,10 @@ impl Redis {
             RedisServer::parse(topology, url.expose()).map_err(|cause| format!("{url_variable}: {cause}"))?;
         server = auth.iter().fold(server, RedisServer::with_auth);
         server = sentinel_auth.iter().fold(server, RedisServer::with_sentinel_auth);
-        let settings = TlsSettings {
-            purpose: "Redis",
-            switch: tls_variable,
-            is_on: tls == Some(Switch::On) || server.tls.is_some(),
-        };
-        let tls = ClientTls {
-            ca: self.redis_tls_cacert.clone(),
-            identity: identity(&self.redis_tls_client_cert, &self.redis_tls_client_key),
-            skip_hostname_check: self.redis_tls_skip_hostname_verification == Some(Switch::On),
-        };
-        server = settings.client(tls, false)?.into_iter().fold(server, RedisServer::with_tls);
+        if tls == Some(Switch::On) || server.tls.is_some() {
+            let settings = TlsSettings { purpose: "Redis", switch: tls_variable, is_on: true };
+            server = settings.client(self.client_tls(), false)?.into_iter().fold(server, RedisServer::with_tls);
+        }
         Ok(server.with_timeout(timeout))
     }
 }

@@ -47,7 +47,7 @@ async fn get_and_reset_each_algorithm(redis: Option<&Redis>) {
         assert_eq!(usage(&weir, subject(&own)).await, [(0, 3)], "{name}");
         assert_eq!(usage(&weir, subject(&other)).await, [(1, 2)], "{name}");
         assert_eq!(admitted(&weir, &own, 1).await, 1, "{name}");
-        assert!(weir.process.log().contains(&format!("reset 1 counters of d [{own}]")));
+        weir.process.until_logged(&format!("reset 1 counters of d [{own}]")).await;
     }
 }
 

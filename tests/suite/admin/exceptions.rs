@@ -93,6 +93,7 @@ async fn each_change_is_logged_on_one_line_even_at_the_level_warn() {
     block["note"] = json!("ticket\n\u{1b}[2J7");
     api(&weir, SET, block).await;
     api(&weir, "DELETE /api/exceptions", subject("user=a\\x0ab")).await;
+    weir.process.until_logged("removed the exception").await;
     let log = weir.process.log();
     let [set, removed] = log.lines().collect::<Vec<_>>()[..] else { panic!("{log}") };
     assert!(set.contains("set an exception") && set.contains("block") && set.contains("ticket"), "{set}");

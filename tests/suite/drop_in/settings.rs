@@ -122,5 +122,8 @@ fn certificates_without_their_switch_draw_a_warning() {
         ("GRPC_CLIENT_TLS_CACERT", "ca.crt"),
     ]);
     let log = weir.process.log();
-    assert!(log.contains("the port is plaintext") && log.contains("the stream is plaintext"), "{log}");
+    assert!(
+        log.contains("plaintext: GRPC_SERVER_USE_TLS") && log.contains("plaintext: CONFIG_GRPC_XDS_SERVER_USE_TLS"),
+        "{log}"
+    );
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use super::{allowing, repeat};
@@ -10,10 +11,14 @@ use crate::support::weir::Weir;
 
 /// The log after so many calls and an ignored refund, which draws a warning.
 async fn log_of(calls: usize, env: &[(&str, &str)]) -> String {
-    let weir = Weir::serve(&limits(&format!("{{key: user, {}}}", allowing(1))), env);
+    let env = [&[("WEIR_DRAIN", "0s")], env].concat();
+    let mut weir = Weir::serve(&limits(&format!("{{key: user, {}}}", allowing(1))), &env);
     let client = weir.client().await;
     repeat(&client, "user=ann", calls).await;
     client.call("user=ann -1").await;
+    // The exit flushes the log.
+    weir.process.signal(Signal::SIGTERM);
+    weir.process.exit().await;
     weir.process.log()
 }
 

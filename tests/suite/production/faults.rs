@@ -56,7 +56,7 @@ async fn killed() {
     redis.process.wait_for_port(redis.port);
     eventually("Redis has loaded its data", async || redis.info("loading") == "0").await;
     recover("killed", &weir, load, &redis).await;
-    assert!(weir.process.log().contains("is available again"));
+    weir.process.until_logged("is available again").await;
 }
 
 /// envoyproxy/ratelimit#978: with no deadline, calls piled up until the process was killed.

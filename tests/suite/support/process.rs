@@ -83,6 +83,11 @@ impl Process {
         String::from_utf8_lossy(&fs::read(self.folder.path().join("log")).unwrap()).into_owned()
     }
 
+    /// A line reaches the log a moment after what it tells of.
+    pub async fn until_logged(&self, text: &str) {
+        eventually(&format!("{text:?} is logged"), async || self.log().contains(text)).await;
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
