@@ -1,4 +1,6 @@
 # Has Istio's ingress gateway ask Weir about every request. Weir is the Helm release `weir` in the namespace `weir`.
+# Istio sets the cluster's circuit_breakers itself, to no limit. A DestinationRule that lowers them lets requests
+# through unchecked once they are reached.
 apiVersion: networking.istio.io/v1alpha3
 kind: EnvoyFilter
 metadata:
