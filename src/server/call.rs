@@ -1,5 +1,7 @@
 //! One call, whichever interface it came by: decided, timed, traced and now and then logged.
 
+use std::net::IpAddr;
+
 use hyper::HeaderMap;
 use tracing::{Level, debug, enabled};
 
@@ -11,6 +13,10 @@ use crate::telemetry::logs::{self, excerpt};
 use crate::telemetry::traces::CallSpan;
 use crate::telemetry::{Interface, Reporter};
 use crate::throttle::Sampler;
+
+/// Carries the peer's address through a router, as an extension of the request.
+#[derive(Clone, Copy)]
+pub struct ClientAddress(pub IpAddr);
 
 impl Service {
     pub fn is_healthy(&self) -> bool {

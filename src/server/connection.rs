@@ -5,17 +5,14 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::grpc::Grpc;
-use super::listener::Socket;
+use super::grpc::{Grpc, GrpcPeer};
+use super::listener::Accepted;
+use super::peers::{Outgoing, Peer, Peers};
 use super::tls::ServerTls;
-use super::{Service, direct, http};
+use super::{Service, direct, http, http1};
 use crate::net::Stream;
 
 /// Above the cap on held calls, so that they never keep others waiting for a stream.
@@ -56,16 +53,21 @@ impl Handlers {
     }
 
     /// Holds `closing` until the connection has ended.
-    pub async fn serve(self, protocol: Protocol, socket: Socket, mut closing: watch::Receiver<bool>) {
+    pub async fn serve(self, protocol: Protocol, accepted: Accepted, mut closing: watch::Receiver<bool>) {
         let closing = async { drop(closing.wait_for(|closing| *closing).await) };
-        match protocol {
-            Protocol::Http => serve_http(socket, self.http, closing).await,
-            Protocol::Grpc => drop(self.serve_grpc(socket, closing).await),
-        }
+        let serve = async move |stream, peer| match protocol {
+            Protocol::Http => http1::serve(stream, &peer, self.http, closing).await,
+            Protocol::Grpc => drop(self.serve_grpc(stream, peer, closing).await),
+        };
+        accepted.serve(serve).await;
     }
 
-    async fn serve_grpc(self, socket: Socket, closing: impl Future<Output = ()>) -> Option<()> {
-        let mut stream = socket.register().ok()?;
+    async fn serve_grpc(
+        self,
+        mut stream: Box<dyn Stream>,
+        peer: Arc<Peer>,
+        closing: impl Future<Output = ()>,
+    ) -> Option<()> {
         if let Some(tls) = &self.transport.tls {
             stream = Box::new(tls.accept(stream).await?) as Box<dyn Stream>;
         }
@@ -91,37 +93,30 @@ impl Handlers {
             connection = handshake => connection.ok()?,
             () = &mut ending => return None,
         };
+        peer.note_greeting();
+        let client = Arc::new(GrpcPeer { grpc: self.grpc, peer });
         tokio::select! {
             biased;
-            () = accept_calls(&mut connection, &self.grpc) => return None,
+            () = accept_calls(&mut connection, &client) => return None,
             () = ending => connection.graceful_shutdown(),
         }
-        timeout(self.transport.max_age_grace, accept_calls(&mut connection, &self.grpc)).await.ok()
+        timeout(self.transport.max_age_grace, accept_calls(&mut connection, &client)).await.ok()
     }
 }
 
 /// A connection's errors are its peer's business, so they are not reported.
-async fn accept_calls(connection: &mut h2::server::Connection<Box<dyn Stream>, Bytes>, grpc: &Arc<Grpc>) {
+async fn accept_calls(connection: &mut h2::server::Connection<Box<dyn Stream>, Outgoing>, client: &Arc<GrpcPeer>) {
     while let Some(Ok((request, respond))) = connection.accept().await {
         // Boxed, because the runtime copies a whole future at each change of its state.
-        tokio::spawn(Box::pin(direct::answer(grpc.clone(), request, respond)));
+        tokio::spawn(Box::pin(direct::answer(client.clone(), request, respond)));
     }
-}
-
-async fn serve_http(socket: Socket, router: axum::Router, closing: impl Future<Output = ()>) {
-    let Ok(stream) = socket.register() else { return };
-    let service = TowerToHyperService::new(router);
-    let mut connection =
-        pin!(http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = closing => connection.as_mut().graceful_shutdown(),
-    }
-    let _ = connection.await;
 }
 
 /// Serves a port of its own on the current runtime.
-pub async fn serve_port(listener: super::Listener, router: axum::Router) {
-    listener.accept_all(|socket| drop(tokio::spawn(serve_http(socket, router.clone(), pending())))).await;
+pub async fn serve_port(listener: super::Listener, peers: Arc<Peers>, router: axum::Router) {
+    let adopt = |accepted: Accepted| {
+        let router = router.clone();
+        tokio::spawn(accepted.serve(async move |stream, peer| http1::serve(stream, &peer, router, pending()).await));
+    };
+    listener.accept_all(&peers, adopt).await;
 }

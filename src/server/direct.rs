@@ -1,20 +1,23 @@
 //! Answers the usual `ShouldRateLimit` call straight on h2, without tonic's layers. docs/performance.md has the gain.
 //!
-//! The usual call is one uncompressed message in one frame. Anything else goes to tonic, with what was read of it.
+//! The usual call is one uncompressed message, which comes with its headers. It is never waited for, so it needs no timer.
 
 use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
+use futures_util::{FutureExt, StreamExt, stream};
 use h2::RecvStream;
 use h2::server::SendResponse;
 use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response};
 use prost::Message;
 use tonic::Status;
 
-use super::Service;
-use super::codec::decode_request;
-use super::grpc::{Grpc, next_frame};
+use super::codec::{MAX_MESSAGE_BYTES, decode_request};
+use super::grpc::{GrpcPeer, frames, next_frame, refuse};
+use super::peers::{Outgoing, Peer};
+use super::upload::{UploadError, read_whole};
 use crate::server::proto::RateLimitResponse;
 
 const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -24,41 +27,84 @@ static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
 
-pub async fn answer(grpc: Arc<Grpc>, request: Request<RecvStream>, respond: SendResponse<Bytes>) {
+pub async fn answer(client: Arc<GrpcPeer>, request: Request<RecvStream>, respond: SendResponse<Outgoing>) {
     let (head, mut body) = request.into_parts();
-    let mut read = Vec::new();
-    if head.uri.path() == PATH && !head.headers.contains_key(&GRPC_ENCODING) {
-        let Some(first) = next_frame(&mut body).await.transpose().ok() else { return };
-        let first = first.unwrap_or_default();
-        match first.split_first_chunk() {
-            Some((&[0, a, b, c, d], message)) if u32::from_be_bytes([a, b, c, d]) as usize == message.len() => {
-                // Some clients end the stream with a frame of its own.
-                let next = if body.is_end_stream() { None } else { next_frame(&mut body).await };
-                match next.transpose() {
-                    Err(_) => return,
-                    Ok(Some(more)) if !more.is_empty() || !body.is_end_stream() => read.extend([first, more]),
-                    Ok(_) => return decide(&grpc.service, head.headers, first.slice(PREFIX_BYTES..), respond).await,
-                }
-            }
-            _ => read.push(first),
-        }
+    if head.uri.path() != PATH {
+        return Box::pin(client.answer_aside(head, body, respond)).await;
     }
-    Box::pin(grpc.answer_with_tonic(head, read, body, respond)).await;
+    let whole = match take_what_has_come(&mut body) {
+        Ok(Arrived::Whole(whole)) => Ok(whole),
+        Ok(Arrived::Part(part)) => Box::pin(wait_for_rest(&client.peer, &head, part, body)).await,
+        // The caller has left.
+        Err(_) => return,
+    };
+    let whole = match whole {
+        Ok(whole) => whole,
+        Err(error) => return refuse(respond, error.into()),
+    };
+    client.peer.note_call();
+    if is_one_plain_message(&whole) && !head.headers.contains_key(&GRPC_ENCODING) {
+        decide(&client, head.headers, whole.slice(PREFIX_BYTES..), respond).await;
+    } else {
+        Box::pin(client.answer_unusual_call(head, whole, respond)).await;
+    }
 }
 
-async fn decide(service: &Service, headers: HeaderMap, message: Bytes, respond: SendResponse<Bytes>) {
+enum Arrived {
+    Whole(Bytes),
+    Part([Bytes; 2]),
+}
+
+fn take_what_has_come(body: &mut RecvStream) -> Result<Arrived, h2::Error> {
+    let take_frame = |body: &mut RecvStream| next_frame(body).now_or_never().flatten().unwrap_or(Ok(Bytes::new()));
+    let first = take_frame(body)?;
+    if body.is_end_stream() {
+        return Ok(Arrived::Whole(first));
+    }
+    // Some clients end the stream with a frame of its own.
+    let second = take_frame(body)?;
+    Ok(if second.is_empty() && body.is_end_stream() { Arrived::Whole(first) } else { Arrived::Part([first, second]) })
+}
+
+async fn wait_for_rest(
+    peer: &Arc<Peer>,
+    head: &Parts,
+    part: [Bytes; 2],
+    body: RecvStream,
+) -> Result<Bytes, UploadError> {
+    let all_frames = stream::iter(part).map(Ok).chain(frames(body));
+    read_whole(peer, head, all_frames, PREFIX_BYTES + MAX_MESSAGE_BYTES).await
+}
+
+fn is_one_plain_message(body: &[u8]) -> bool {
+    matches!(
+        body.split_first_chunk(),
+        Some((&[0, a, b, c, d], message)) if u32::from_be_bytes([a, b, c, d]) as usize == message.len()
+    )
+}
+
+async fn decide(client: &GrpcPeer, headers: HeaderMap, message: Bytes, respond: SendResponse<Outgoing>) {
     let reply = match decode_request(message) {
-        Ok(request) => service.answer(&headers, request).await,
+        Ok(request) => client.grpc.service.answer(&headers, request, Some(client.peer.address)).await,
         Err(status) => Err(status),
     };
     match reply {
         // An error here means that the caller has left.
-        Ok(reply) => drop(send(&reply, headers, respond)),
+        Ok(reply) => drop(send(&client.peer, &reply, headers, respond)),
         Err(status) => refuse(respond, status),
     }
 }
 
-fn send(reply: &RateLimitResponse, mut spare: HeaderMap, mut respond: SendResponse<Bytes>) -> Result<(), h2::Error> {
+fn send(
+    peer: &Arc<Peer>,
+    reply: &RateLimitResponse,
+    mut spare: HeaderMap,
+    mut respond: SendResponse<Outgoing>,
+) -> Result<(), h2::Error> {
+    // Thousands of calls may be answered before the connection's own task runs and closes it.
+    if peer.is_dismissed() {
+        return Err(h2::Reason::CANCEL.into());
+    }
     let length = reply.encoded_len();
     let mut message = Vec::with_capacity(PREFIX_BYTES + length);
     message.put_u8(0);
@@ -73,10 +119,6 @@ fn send(reply: &RateLimitResponse, mut spare: HeaderMap, mut respond: SendRespon
     trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0"));
 
     let mut stream = respond.send_response(head, false)?;
-    stream.send_data(message.into(), false)?;
+    stream.send_data(Outgoing::new(peer, message.into()), false)?;
     stream.send_trailers(trailers)
-}
-
-fn refuse(mut respond: SendResponse<Bytes>, status: Status) {
-    let _ = respond.send_response(status.into_http::<()>(), true);
 }

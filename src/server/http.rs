@@ -7,10 +7,11 @@ use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use bytes::Bytes;
 
 use super::Service;
+use super::call::ClientAddress;
 use super::codec::MAX_MESSAGE_BYTES;
 use super::json::{JsonResponse, parse_request};
 use super::pages::text_page;
@@ -27,12 +28,17 @@ pub fn router(service: Arc<Service>) -> Router {
         .with_state(service)
 }
 
-async fn decide(State(service): State<Arc<Service>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn decide(
+    State(service): State<Arc<Service>>,
+    Extension(ClientAddress(address)): Extension<ClientAddress>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let request = match parse_request(&body) {
         Ok(request) => request,
         Err(error) => return (StatusCode::BAD_REQUEST, format!("{error}\n")).into_response(),
     };
-    match service.decide(&request, Caller::now(None), Interface::Json, service.begin_span(&headers)).await {
+    match service.decide(&request, Caller::now(Some(address)), Interface::Json, service.begin_span(&headers)).await {
         Ok(decision) => {
             let status = if decision.admitted { StatusCode::OK } else { StatusCode::TOO_MANY_REQUESTS };
             let retry_after = decision.retry_after().map(|wait| [(RETRY_AFTER, wait.as_secs())]);

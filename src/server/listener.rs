@@ -1,8 +1,9 @@
 //! Binds ports and sockets, and accepts connections.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs, io};
 
@@ -11,6 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream, lo
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::peers::{Peer, Peers, Seat, watch_for_clogs};
 use crate::net::{Stream, tune};
 use crate::throttle::Throttle;
 
@@ -28,18 +30,28 @@ pub enum Listener {
     Unix(UnixListener),
 }
 
-/// An accepted connection that belongs to no runtime yet.
-pub enum Socket {
+/// A connection that belongs to no runtime yet.
+pub struct Accepted {
+    socket: Socket,
+    seat: Seat,
+}
+
+enum Socket {
     Tcp(std::net::TcpStream),
     Unix(std::os::unix::net::UnixStream),
 }
 
-impl Socket {
-    pub fn register(self) -> io::Result<Box<dyn Stream>> {
-        Ok(match self {
-            Self::Tcp(socket) => Box::new(TcpStream::from_std(socket)?),
-            Self::Unix(socket) => Box::new(UnixStream::from_std(socket)?),
-        })
+impl Accepted {
+    /// Serves it on the current runtime, until it ends or has to make room.
+    pub async fn serve<F: Future>(self, serve: impl FnOnce(Box<dyn Stream>, Arc<Peer>) -> F) {
+        let peer = &self.seat.peer;
+        let stream = match self.socket {
+            Socket::Tcp(socket) => TcpStream::from_std(socket).map(|stream| watch_for_clogs(stream, peer)),
+            Socket::Unix(socket) => UnixStream::from_std(socket).map(|stream| watch_for_clogs(stream, peer)),
+        };
+        if let Ok(stream) = stream {
+            peer.until_dismissed(serve(stream, peer.clone())).await;
+        }
     }
 }
 
@@ -121,11 +133,11 @@ impl Listener {
     }
 
     /// Never ends. Dropping it closes the port.
-    pub async fn accept_all(self, mut adopt: impl FnMut(Socket)) {
+    pub async fn accept_all(self, peers: &Arc<Peers>, mut adopt: impl FnMut(Accepted)) {
         let log = Throttle::default();
         loop {
             match self.accept().await {
-                Ok(socket) => adopt(socket),
+                Ok((socket, address)) => adopt(Accepted { socket, seat: peers.admit(address).await }),
                 Err(error) => {
                     if log.allows() {
                         warn!("cannot accept a connection: {error}");
@@ -137,11 +149,17 @@ impl Listener {
         }
     }
 
-    async fn accept(&self) -> io::Result<Socket> {
-        Ok(match self {
-            Self::Tcp(listener) => Socket::Tcp(tune(listener.accept().await?.0)?.into_std()?),
-            Self::Unix(listener) => Socket::Unix(listener.accept().await?.0.into_std()?),
-        })
+    async fn accept(&self) -> io::Result<(Socket, IpAddr)> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, address) = listener.accept().await?;
+                Ok((Socket::Tcp(tune(stream)?.into_std()?), address.ip().to_canonical()))
+            }
+            Self::Unix(listener) => {
+                let (stream, _) = listener.accept().await?;
+                Ok((Socket::Unix(stream.into_std()?), Ipv4Addr::LOCALHOST.into()))
+            }
+        }
     }
 }
 

@@ -10,14 +10,17 @@ mod direct;
 mod grpc;
 mod health;
 mod http;
+mod http1;
 mod json;
 mod listener;
 pub mod pages;
+mod peers;
 mod proto;
 pub mod reload;
 mod reply;
 mod request;
 mod tls;
+mod upload;
 mod worker;
 
 use std::io;
@@ -40,10 +43,12 @@ use tracing::{error, info};
 use self::admin::{Admin, Gate};
 use self::connection::{Protocol, serve_port};
 use self::health::Health;
+use self::peers::{Peers, room_for_connections};
 use self::worker::Workers;
 use crate::limiter::Engine;
 use crate::store::redis::Secret;
 use crate::telemetry::compat::Statistics;
+use crate::telemetry::logs;
 use crate::telemetry::traces::Tracer;
 
 /// How often expired counters are swept, and certificates and gRPC health are brought up to date.
@@ -61,6 +66,7 @@ pub struct ServerOptions {
     pub prometheus: Option<PrometheusPort>,
     pub tracer: Option<Tracer>,
     pub workers: NonZeroUsize,
+    pub max_connections: NonZeroUsize,
     /// How long to keep serving after SIGTERM, while load balancers notice.
     pub drain: Duration,
     pub health: HealthOptions,
@@ -81,6 +87,7 @@ pub struct Service {
 pub async fn serve(app: &Arc<App>, options: ServerOptions) -> io::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let peers = Peers::new(room_for_connections(options.max_connections.get()));
     let health = Arc::new(Health::new(app.clone(), options.health));
     let service = || Service {
         app: app.clone(),
@@ -102,10 +109,12 @@ pub async fn serve(app: &Arc<App>, options: ServerOptions) -> io::Result<()> {
         let gate = Gate { on_loopback: listener.is_on_loopback(), token: options.admin_token.clone() };
         admin::router(Admin { service: admin_service, statistics: options.statistics.clone(), gate })
     };
-    serve_aside(&options.admin, "administration", admin).await;
+    serve_aside(&options.admin, "administration", &peers, admin).await;
     if let Some(port) = options.prometheus {
-        serve_aside(&port.endpoint.clone(), "Prometheus", |_| port.router(options.statistics.clone())).await;
+        serve_aside(&port.endpoint.clone(), "Prometheus", &peers, |_| port.router(options.statistics.clone())).await;
     }
+    // So that whoever finds the ports open also finds the warnings of the start.
+    spawn_blocking(logs::flush).await?;
     let grpc = options.grpc.bind("gRPC").await?;
     let http = options.http.bind("HTTP").await?;
     let upkeep = async {
@@ -124,8 +133,9 @@ pub async fn serve(app: &Arc<App>, options: ServerOptions) -> io::Result<()> {
         sleep(options.drain).await;
     };
     tokio::select! {
-        () = grpc.accept_all(|socket| workers.adopt(Protocol::Grpc, socket)) => {}
-        () = http.accept_all(|socket| workers.adopt(Protocol::Http, socket)) => {}
+        () = grpc.accept_all(&peers, |accepted| workers.adopt(Protocol::Grpc, accepted)) => {}
+        () = http.accept_all(&peers, |accepted| workers.adopt(Protocol::Http, accepted)) => {}
+        () = peers.watch() => {}
         () = upkeep => {}
         () = app.exceptions.follow() => {}
         () = drain => {}
@@ -140,11 +150,16 @@ pub async fn serve(app: &Arc<App>, options: ServerOptions) -> io::Result<()> {
 }
 
 /// Limiting goes on without such a port, as it does in envoyproxy/ratelimit.
-async fn serve_aside(endpoint: &Endpoint, purpose: &str, router: impl FnOnce(&Listener) -> axum::Router) {
+async fn serve_aside(
+    endpoint: &Endpoint,
+    purpose: &str,
+    peers: &Arc<Peers>,
+    router: impl FnOnce(&Listener) -> axum::Router,
+) {
     match endpoint.bind(purpose).await {
         Ok(listener) => {
             let router = router(&listener);
-            tokio::spawn(serve_port(listener, router));
+            tokio::spawn(serve_port(listener, peers.clone(), router));
         }
         Err(error) => error!("{error}"),
     }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::Service;
 use super::connection::{Handlers, Protocol};
-use super::listener::Socket;
+use super::listener::Accepted;
 
 /// How long calls in flight get to finish at exit. Health watches would never end by themselves.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
@@ -28,7 +28,7 @@ struct Worker {
 
 struct Dealt {
     protocol: Protocol,
-    socket: Socket,
+    accepted: Accepted,
     token: Arc<()>,
 }
 
@@ -53,9 +53,9 @@ impl Workers {
     }
 
     /// Deals the connection to the worker that has fewest of its kind, so that probes do not skew Envoy's.
-    pub fn adopt(&self, protocol: Protocol, socket: Socket) {
+    pub fn adopt(&self, protocol: Protocol, accepted: Accepted) {
         if let Some(worker) = self.0.iter().min_by_key(|worker| Arc::strong_count(&worker.tokens[protocol as usize])) {
-            let _ = worker.sockets.send(Dealt { protocol, socket, token: worker.tokens[protocol as usize].clone() });
+            let _ = worker.sockets.send(Dealt { protocol, accepted, token: worker.tokens[protocol as usize].clone() });
         }
     }
 
@@ -71,8 +71,8 @@ async fn work(service: Arc<Service>, mut inbox: mpsc::UnboundedReceiver<Dealt>, 
     let handlers = Handlers::new(&service);
     let _ = set_ready.send(());
     let closing = watch::Sender::new(false);
-    while let Some(Dealt { protocol, socket, token }) = inbox.recv().await {
-        let connection = handlers.clone().serve(protocol, socket, closing.subscribe());
+    while let Some(Dealt { protocol, accepted, token }) = inbox.recv().await {
+        let connection = handlers.clone().serve(protocol, accepted, closing.subscribe());
         tokio::spawn(async move {
             connection.await;
             drop(token);

@@ -44,6 +44,9 @@ pub struct Listen {
     /// Threads that serve calls [default: 2 for each CPU allowed, at most 4]
     #[arg(long, env = "WEIR_WORKERS", value_name = "COUNT")]
     workers: Option<NonZeroUsize>,
+    /// On all ports together, or fewer if the limit on open files is low. Past it, an idle connection is closed
+    #[arg(long, env = "WEIR_MAX_CONNECTIONS", default_value = "20000", value_name = "COUNT")]
+    pub max_connections: NonZeroUsize,
     /// How long to keep serving after SIGTERM, while reporting unhealthy
     #[arg(long, env = "WEIR_DRAIN", default_value = "5s", value_parser = parse_duration, value_name = "DURATION")]
     pub drain: Duration,

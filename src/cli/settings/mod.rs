@@ -94,6 +94,15 @@ pub struct Settings {
         help_heading = "Verdicts"
     )]
     max_held_calls: usize,
+    /// How many of those may come from one address. Keep it well below Envoy's max_requests
+    #[arg(
+        long,
+        env = "WEIR_MAX_HELD_CALLS_PER_CLIENT",
+        default_value_t = Options::default().max_held_calls_per_client,
+        value_name = "COUNT",
+        help_heading = "Verdicts"
+    )]
+    max_held_calls_per_client: usize,
 
     #[command(flatten)]
     pub statistics: statistics::Statistics,
@@ -129,6 +138,7 @@ impl Settings {
             shadow_mode: self.shadow_mode == Some(Switch::On),
             quota_mode: self.quota_mode == Some(Switch::On),
             max_held_calls: self.max_held_calls,
+            max_held_calls_per_client: self.max_held_calls_per_client,
             ..Options::default()
         })
     }
@@ -154,6 +164,7 @@ impl Settings {
                 .transpose()
                 .map_err(|cause| format!("tracing: {cause}"))?,
             workers: self.listen.workers(),
+            max_connections: self.listen.max_connections,
             drain: self.listen.drain,
             health,
             reply: self.reply.options(),

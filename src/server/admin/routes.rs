@@ -9,15 +9,20 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, get, on};
 use axum::{Json, Router};
+use futures_util::FutureExt;
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::Admin;
 use crate::model::{CallError, StoreError};
 use crate::store::redis::CommandError;
+
+/// An operation outlives a client that hangs up, so the cap on connections does not bound them.
+static RUNNING_OPERATIONS: Semaphore = Semaphore::const_new(64);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -120,8 +125,10 @@ impl Routes {
             } else {
                 Json::from_request(request, &()).await.map_err(|rejection| ApiError::invalid(rejection.body_text()))?.0
             };
+            let turn = RUNNING_OPERATIONS.acquire().await;
+            let operation = handler(admin, input).inspect(|_| drop(turn));
             // In a task of its own, so that a client that hangs up cannot leave a change made but not logged.
-            let answer = tokio::spawn(handler(admin, input)).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+            let answer = tokio::spawn(operation).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
             answer.map(|output| Json(output).into_response())
         };
         self.router =
