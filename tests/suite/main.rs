@@ -17,6 +17,8 @@ mod floods;
 mod holds;
 mod model;
 mod observability;
+mod parsers;
+mod peers;
 mod production;
 mod races;
 mod redis_runs;

@@ -39,3 +39,37 @@ pub fn descriptor(text: &str) -> Result<String, String> {
 pub fn rate(text: &str) -> Result<String, String> {
     parse_rate(text).map(|_| text.to_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// How many of many random texts the parser accepts. Each piece is also tried in a run as long as an argument can be.
+    fn accepted(pieces: &[&str], parse: fn(&str) -> Result<String, String>) -> usize {
+        for piece in pieces {
+            let start = Instant::now();
+            let _ = parse(&piece.repeat((128 << 10) / piece.len()));
+            assert!(start.elapsed() < Duration::from_secs(5), "{piece}");
+        }
+        let mut random = StdRng::seed_from_u64(1);
+        let mut text =
+            || (0..random.random_range(0..7)).map(|_| *pieces.choose(&mut random).unwrap()).collect::<String>();
+        (0..50_000).filter(|_| parse(&text()).is_ok()).count()
+    }
+
+    #[test]
+    fn no_descriptor_makes_the_parser_panic_or_run_long() {
+        let pieces = ["a", "=", ",", "a=b,", "\\", "\\x", "\\xf", "f", "+", "é", "\u{1f600}", "\0", " "];
+        assert!(accepted(&pieces, descriptor) > 1_000);
+    }
+
+    #[test]
+    fn no_rate_makes_the_parser_panic_or_run_long() {
+        let pieces = ["0", "5", "5/", "4294967295", "18446744073709551616", "/", "year", "s", "-", " ", "İ", "٣"];
+        assert!(accepted(&pieces, rate) > 50);
+    }
+}
