@@ -18,6 +18,8 @@ mod holds;
 mod layers;
 mod model;
 mod observability;
+mod parsers;
+mod peers;
 mod production;
 mod races;
 mod redis_runs;

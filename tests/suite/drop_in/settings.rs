@@ -123,7 +123,7 @@ fn certificates_without_their_switch_draw_a_warning() {
     ]);
     let log = weir.process.log();
     assert!(
-        log.contains("the gRPC certificates are unused") && log.contains("the xDS certificates are unused"),
+        log.contains("plaintext: GRPC_SERVER_USE_TLS") && log.contains("plaintext: CONFIG_GRPC_XDS_SERVER_USE_TLS"),
         "{log}"
     );
 }
