@@ -3,14 +3,20 @@
 use std::fmt::{self, Write};
 
 use crate::report::Row;
+use crate::workloads::Protocol;
 
 const LEFT: f64 = 140.0;
 const BARS: f64 = 480.0;
 const BAR_HEIGHT: usize = 18;
 
 pub fn draw(groups: &[Vec<Row<'_>>]) -> Result<String, fmt::Error> {
-    let is_race =
-        |rows: &&Vec<Row<'_>>| rows.len() > 1 && rows[0].workload.pace.is_none() && !rows[0].workload.once_each;
+    let is_race = |rows: &&Vec<Row<'_>>| {
+        let workload = rows[0].workload;
+        rows.iter().any(|row| row.contender.is_peer())
+            && workload.pace.is_none()
+            && !workload.once_each
+            && workload.protocol == Protocol::Grpc
+    };
     let speed = |row: &Row<'_>| row.median(|round| round.per_second);
     let fastest = groups.iter().filter(is_race).flatten().map(speed).fold(1.0, f64::max);
     let (mut shapes, mut y) = (String::new(), 40);

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
@@ -12,18 +12,18 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use crate::Outcome;
 use crate::workloads::Protocol;
 
-/// As Envoy sends them.
+/// As Envoy sends them. The empty ones hold the deadline.
 const HEADERS: [(&str, &str); 10] = [
     (":method", "POST"),
     (":scheme", "http"),
     (":path", "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"),
     (":authority", "ratelimit"),
     ("te", "trailers"),
-    ("grpc-timeout", "5000m"),
+    ("grpc-timeout", ""),
     ("content-type", "application/grpc"),
     ("x-envoy-internal", "true"),
     ("x-forwarded-for", "127.0.0.1"),
-    ("x-envoy-expected-rq-timeout-ms", "5000"),
+    ("x-envoy-expected-rq-timeout-ms", ""),
 ];
 /// The first two are in HPACK's static table. The others enter the dynamic one, whose newest entry is 62.
 const LATER_HEADER_BLOCK: [u8; 10] = [0x83, 0x86, 0xc5, 0xc4, 0xc3, 0xc2, 0xc1, 0xc0, 0xbf, 0xbe];
@@ -45,9 +45,10 @@ pub struct Client {
     transport: Box<dyn Transport>,
     protocol: Protocol,
     is_tls: bool,
+    deadline: Duration,
     unsent: Vec<u8>,
     unread: Vec<u8>,
-    /// By stream. JSON has one call at a time, as stream 0.
+    /// By stream. HTTP/1 has one call at a time, as stream 0.
     open: HashMap<u32, (Instant, Verdict)>,
     last_stream: u32,
     may_send: usize,
@@ -55,7 +56,12 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(port: u16, protocol: Protocol, tls: Option<&Arc<ClientConfig>>) -> Outcome<Self> {
+    pub fn connect(
+        port: u16,
+        protocol: Protocol,
+        tls: Option<&Arc<ClientConfig>>,
+        deadline: Duration,
+    ) -> Outcome<Self> {
         let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         socket.set_nodelay(true)?;
         let transport: Box<dyn Transport> = match tls {
@@ -73,6 +79,7 @@ impl Client {
             transport,
             protocol,
             is_tls: tls.is_some(),
+            deadline,
             unsent,
             unread,
             open,
@@ -80,7 +87,7 @@ impl Client {
             may_send: 65_535,
             received: 0,
         };
-        if protocol != Protocol::Json {
+        if !protocol.is_http1() {
             client.unsent.extend(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n");
             client.frame(Frame::Settings, 0, 0, &[]);
             client.frame(Frame::WindowUpdate, 0, 0, &(2 * WINDOW_STEP).to_be_bytes());
@@ -96,13 +103,15 @@ impl Client {
         self.open.len() < in_flight && self.may_send > 4_096
     }
 
-    /// `body` is JSON, or a gRPC message of under 4 KiB with its prefix.
+    /// `body` is JSON, the user for an Envoy, or a gRPC message of under 4 KiB with its prefix.
     pub fn send(&mut self, body: &[u8], due: Instant) -> io::Result<()> {
         if self.protocol == Protocol::Json {
             write!(self.unsent, "POST /json HTTP/1.1\r\nhost: weir\r\ncontent-length: {}\r\n\r\n", body.len())?;
             self.unsent.extend(body);
+        } else if self.protocol == Protocol::ThroughEnvoy {
+            self.unsent.extend([b"GET / HTTP/1.1\r\nhost: shop\r\nx-user: ", body, b"\r\n\r\n"].concat());
         } else {
-            let first_block = (self.last_stream == 0).then(|| first_header_block(self.protocol));
+            let first_block = (self.last_stream == 0).then(|| first_header_block(self.protocol, self.deadline));
             self.last_stream = if self.last_stream == 0 { 1 } else { self.last_stream + 2 };
             self.frame(
                 Frame::Headers,
@@ -137,7 +146,7 @@ impl Client {
             unread.extend(&scratch[..count]);
             let mut rest = &unread[..];
             while let Some((after, ended)) =
-                if self.protocol == Protocol::Json { self.read_response(rest) } else { self.read_frame(rest) }
+                if self.protocol.is_http1() { self.read_response(rest) } else { self.read_frame(rest) }
             {
                 rest = after;
                 if let Some((due, verdict)) = ended.and_then(|stream| self.open.remove(&stream)) {
@@ -215,8 +224,11 @@ const END_HEADERS: u8 = 4;
 /// The tag of the response's first field.
 const OVERALL_CODE: u8 = 8;
 
-fn first_header_block(protocol: Protocol) -> Vec<u8> {
-    let mut headers = HEADERS;
+fn first_header_block(protocol: Protocol, deadline: Duration) -> Vec<u8> {
+    let timeout = format!("{}m", deadline.as_millis());
+    let mut headers: [(&str, &str); 10] = HEADERS;
+    headers[5].1 = &timeout;
+    headers[9].1 = timeout.trim_end_matches('m');
     if protocol == Protocol::GrpcThroughTonic {
         headers[7] = ("grpc-encoding", "identity");
     }

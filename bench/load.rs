@@ -16,6 +16,11 @@ use crate::workloads::{Protocol, Workload};
 /// How long the last answers may take before they count as failed.
 const STRAGGLERS: Duration = Duration::from_secs(10);
 
+const AMPLE_DEADLINE: Duration = Duration::from_secs(5);
+const ENVOYS_DEADLINE: Duration = Duration::from_millis(20);
+/// As many as the shipped circuit breakers let an Envoy have.
+const ENVOYS_STREAMS: usize = 32_768;
+
 pub struct Account {
     pub answered: u64,
     pub failed: u64,
@@ -24,8 +29,18 @@ pub struct Account {
     pub latency: Histogram<u64>,
 }
 
+impl Account {
+    pub fn per_second(&self) -> f64 {
+        self.answered as f64 / self.elapsed.as_secs_f64()
+    }
+}
+
 pub struct Load<'a> {
     workload: &'a Workload,
+    pace: Option<f64>,
+    in_flight: usize,
+    /// A later answer counts as failed.
+    deadline: Duration,
     clients: Vec<Client>,
     random: fastrand::Rng,
     body: Vec<u8>,
@@ -34,9 +49,27 @@ pub struct Load<'a> {
 
 impl<'a> Load<'a> {
     pub fn connect(workload: &'a Workload, port: u16, tls: Option<&Arc<ClientConfig>>) -> Outcome<Self> {
-        let clients = (0..workload.connections).map(|_| Client::connect(port, workload.protocol, tls));
+        Self::with_deadline(workload, port, tls, AMPLE_DEADLINE)
+    }
+
+    /// Sends so many calls a second with Envoy's deadline, however many are unanswered.
+    pub fn overload(workload: &'a Workload, port: u16, pace: f64) -> Outcome<Self> {
+        let load = Self::with_deadline(workload, port, None, ENVOYS_DEADLINE)?;
+        Ok(Self { pace: Some(pace), in_flight: ENVOYS_STREAMS / workload.connections, ..load })
+    }
+
+    fn with_deadline(
+        workload: &'a Workload,
+        port: u16,
+        tls: Option<&Arc<ClientConfig>>,
+        deadline: Duration,
+    ) -> Outcome<Self> {
+        let clients = (0..workload.connections).map(|_| Client::connect(port, workload.protocol, tls, deadline));
         Ok(Self {
             workload,
+            pace: workload.pace.map(f64::from),
+            in_flight: workload.in_flight,
+            deadline,
             clients: clients.collect::<Outcome<_>>()?,
             random: fastrand::Rng::with_seed(1),
             body: Vec::new(),
@@ -45,7 +78,7 @@ impl<'a> Load<'a> {
     }
 
     pub fn run(&mut self, length: Duration) -> Outcome<Account> {
-        let Workload { once_each, subjects, pace, in_flight, .. } = *self.workload;
+        let Self { workload: &Workload { once_each, subjects, .. }, pace, in_flight, deadline, .. } = *self;
         let (start, mut scratch) = (Instant::now(), vec![0; 1 << 16]);
         let mut account = Account { answered: 0, failed: 0, elapsed: Duration::ZERO, latency: Histogram::new(3)? };
         let (mut sent, mut last_sent, mut turn) = (0, start, 0);
@@ -55,7 +88,7 @@ impl<'a> Load<'a> {
             if (!is_sending(sent) && account.answered + account.failed == sent) || now > last_sent + STRAGGLERS {
                 return Ok(Account { failed: sent - account.answered, elapsed: now - start, ..account });
             }
-            let due = |sent| pace.map_or(now, |pace| start + Duration::from_secs_f64(sent as f64 / f64::from(pace)));
+            let due = |sent| pace.map_or(now, |pace| start + Duration::from_secs_f64(sent as f64 / pace));
             let mut full = 0;
             while is_sending(sent) && due(sent) <= now && full < self.clients.len() {
                 turn = (turn + 1) % self.clients.len();
@@ -83,8 +116,13 @@ impl<'a> Load<'a> {
             for (client, _) in self.clients.iter_mut().zip(ready).filter(|(_, ready)| *ready) {
                 let mut arrival = None;
                 client.receive(&mut scratch, |due, verdict| {
-                    *if verdict == self.workload.verdict { &mut account.answered } else { &mut account.failed } += 1;
-                    account.latency += (*arrival.get_or_insert_with(Instant::now) - due).as_micros() as u64;
+                    let took = *arrival.get_or_insert_with(Instant::now) - due;
+                    if verdict == self.workload.verdict && took <= deadline {
+                        account.answered += 1;
+                        account.latency += took.as_micros() as u64;
+                    } else {
+                        account.failed += 1;
+                    }
                 })?;
             }
         }
@@ -94,6 +132,9 @@ impl<'a> Load<'a> {
     fn encode(&mut self, subject: Option<u64>) -> Outcome<()> {
         let is_json = self.workload.protocol == Protocol::Json;
         self.body.clear();
+        if self.workload.protocol == Protocol::ThroughEnvoy {
+            return Ok(write!(self.body, "{}", self.random.u64(..self.workload.subjects))?);
+        }
         self.body.extend(if is_json {
             &br#"{"domain":"bench","descriptors":["#[..]
         } else {

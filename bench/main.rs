@@ -2,6 +2,7 @@
 
 mod chart;
 mod client;
+mod envoy;
 mod library;
 mod load;
 mod report;
@@ -18,6 +19,7 @@ use clap::Parser;
 
 use self::report::Row;
 use self::servers::Contender;
+use self::workloads::Store;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -30,15 +32,21 @@ struct Arguments {
     /// [default: the one beside this program]
     #[arg(long, value_name = "BINARY")]
     weir: Option<PathBuf>,
+    /// Another build of Weir, to compare with
+    #[arg(long, value_name = "BINARY")]
+    earlier: Option<PathBuf>,
     /// envoyproxy/ratelimit
     #[arg(long, value_name = "BINARY")]
     ratelimit: Option<PathBuf>,
     /// Kuadrant's limitador-server
     #[arg(long, value_name = "BINARY")]
     limitador: Option<PathBuf>,
-    /// `peers`, `features`, `library`, or the names of workloads
+    /// `peers`, `overload`, `features`, `library`, or the names of workloads
     #[arg(long, value_delimiter = ',', default_value = "peers")]
     only: Vec<String>,
+    /// Only on this store
+    #[arg(long)]
+    store: Option<Store>,
     #[arg(long, default_value_t = 3)]
     rounds: usize,
     /// The length of a round, after a warm-up of half that
@@ -58,13 +66,19 @@ fn main() -> Outcome<()> {
     if let Some(length) = arguments.soak {
         return soak::run(&weir, length);
     }
-    let peers = [arguments.ratelimit.map(Contender::Ratelimit), arguments.limitador.map(Contender::Limitador)];
-    let contenders: Vec<_> = [weir].into_iter().chain(peers.into_iter().flatten()).collect();
+    let others = [
+        arguments.ratelimit.map(Contender::Ratelimit),
+        arguments.limitador.map(Contender::Limitador),
+        arguments.earlier.map(Contender::EarlierWeir),
+        Some(Contender::NoFilter),
+    ];
+    let contenders: Vec<_> = [weir].into_iter().chain(others.into_iter().flatten()).collect();
     let is_wanted = |name: &str| arguments.only.iter().any(|wanted| wanted == name);
 
     let mut rows = Vec::new();
     println!("{}", report::HEADING);
-    let workloads = workloads::all();
+    let mut workloads = workloads::all();
+    workloads.retain(|workload| arguments.store.is_none_or(|store| store == workload.store));
     for workload in workloads.iter().filter(|workload| is_wanted(workload.name) || is_wanted(workload.group())) {
         let mut group: Vec<_> = contenders
             .iter()

@@ -39,13 +39,13 @@ impl<'a> Row<'a> {
 
 /// One workload's rows, Weir's first.
 pub fn print(rows: &[Row<'_>]) {
-    for (index, row) in rows.iter().enumerate() {
+    for row in rows {
         let cells = [
             format!("`{}`", row.workload.name),
             format!("{:?}", row.workload.store),
             row.contender.name().to_owned(),
             row.with_spread(|round| round.per_second, 0),
-            if index == 0 && rows.len() > 1 { against(row, &rows[1..]) } else { String::new() },
+            against(row, rows),
             [
                 row.with_spread(|round| round.service_cpu, 1),
                 row.with_spread(|round| round.store_cpu, 1),
@@ -64,7 +64,14 @@ pub fn print(rows: &[Row<'_>]) {
 }
 
 /// By the figure that the workload is about.
-fn against(weir: &Row<'_>, peers: &[Row<'_>]) -> String {
+fn against(weir: &Row<'_>, rows: &[Row<'_>]) -> String {
+    if weir.workload.overload.is_some() {
+        return format!("{:.0}% of its capacity in time", 100.0 * weir.median(|round| round.share_of_capacity));
+    }
+    let peers: Vec<_> = rows.iter().filter(|row| row.contender.is_peer()).collect();
+    if peers.is_empty() || weir.contender.is_peer() {
+        return String::new();
+    }
     let share_of_least =
         |figure| weir.median(figure) / peers.iter().map(|peer| peer.median(figure)).fold(f64::INFINITY, f64::min);
     match weir.workload {

@@ -10,14 +10,18 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use crate::Outcome;
-use crate::workloads::{RULES, Store, Workload};
+use crate::envoy::start_envoy;
+use crate::workloads::{Protocol, RULES, Store, Workload};
 
 const LOOPBACK: &str = "127.0.0.1";
 
 pub enum Contender {
     Weir(PathBuf),
+    EarlierWeir(PathBuf),
     Ratelimit(PathBuf),
     Limitador(PathBuf),
+    /// An Envoy that asks nobody.
+    NoFilter,
 }
 
 pub struct Server {
@@ -28,7 +32,7 @@ pub struct Server {
     pub http_port: u16,
 }
 
-fn free_ports<const N: usize>() -> Outcome<[u16; N]> {
+pub fn free_ports<const N: usize>() -> Outcome<[u16; N]> {
     let held = (0..N).map(|_| TcpListener::bind((LOOPBACK, 0))).collect::<Result<Vec<_>, _>>()?;
     Ok(held.iter().map(|listener| Ok(listener.local_addr()?.port())).collect::<Outcome<Vec<_>>>()?[..].try_into()?)
 }
@@ -45,7 +49,7 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> Outcome<bool>) -> Outco
 }
 
 impl Server {
-    fn start(command: &mut Command, folder: TempDir, port: u16, http_port: u16) -> Outcome<Self> {
+    pub fn start(command: &mut Command, folder: TempDir, port: u16, http_port: u16) -> Outcome<Self> {
         let log = File::create(folder.path().join("log"))?;
         let child = command.current_dir(&folder).stdout(log.try_clone()?).stderr(log).spawn();
         let mut server = Self {
@@ -143,6 +147,8 @@ impl Contender {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Weir(_) => "Weir",
+            Self::EarlierWeir(_) => "earlier Weir",
+            Self::NoFilter => "no filter",
             Self::Ratelimit(_) => "ratelimit",
             Self::Limitador(_) => "Limitador",
         }
@@ -150,16 +156,25 @@ impl Contender {
 
     pub fn can_run(&self, workload: &Workload) -> bool {
         match self {
-            Self::Weir(_) => true,
-            Self::Ratelimit(_) => workload.for_peers && workload.store == Store::Redis,
-            Self::Limitador(_) => workload.for_peers,
+            Self::Weir(_) | Self::EarlierWeir(_) => true,
+            Self::Ratelimit(_) => workload.for_peers && workload.store != Store::Embedded,
+            Self::Limitador(_) => workload.for_peers && workload.store != Store::Cluster,
+            Self::NoFilter => workload.protocol == Protocol::ThroughEnvoy,
         }
+    }
+
+    pub fn is_peer(&self) -> bool {
+        matches!(self, Self::Ratelimit(_) | Self::Limitador(_))
     }
 
     /// Weir runs with its defaults, and each peer with the best settings known for it.
     pub fn start(&self, workload: &Workload, store: &[Server], variables: &[(&str, String)]) -> Outcome<Server> {
         let (folder, [grpc, http, admin, prometheus]) = (tempfile::tempdir()?, free_ports()?);
-        let (Self::Weir(program) | Self::Ratelimit(program) | Self::Limitador(program)) = self;
+        let (Self::Weir(program) | Self::EarlierWeir(program) | Self::Ratelimit(program) | Self::Limitador(program)) =
+            self
+        else {
+            return start_envoy(None);
+        };
         let mut command = Command::new(fs::canonicalize(program)?);
         command.env_clear().envs(workload.environment.iter().copied()).envs(variables.iter().cloned());
         command.envs(
@@ -171,7 +186,7 @@ impl Contender {
         let addresses = store.iter().map(Server::address).collect::<Vec<_>>().join(",");
         let mut limits = workload.limits_file(workload.limit);
         match self {
-            Self::Weir(_) => {
+            Self::Weir(_) | Self::EarlierWeir(_) | Self::NoFilter => {
                 command.args(["serve", "config"]).args(match workload.store {
                     Store::Embedded => vec![],
                     Store::Redis => vec!["--redis-url", &addresses],
@@ -205,18 +220,25 @@ fn configure_ratelimit(command: &mut Command, workload: &Workload, redis: &str, 
         ("REDIS_URL", redis),
     ]);
     command.envs([("REDIS_POOL_SIZE", "2"), ("GOGC", "400"), ("USE_STATSD", "false"), ("DISABLE_STATS", "true")]);
+    if workload.store == Store::Cluster {
+        command.envs([("REDIS_TYPE", "cluster"), ("REDIS_CLUSTER_PIPELINE_PARALLELISM", "0")]);
+    }
     // Waiting for company helps only where calls come at full speed.
-    command.envs((workload.in_flight > 1 && workload.pace.is_none()).then_some(("REDIS_PIPELINE_WINDOW", "150us")));
+    command.envs(
+        (workload.in_flight * workload.connections > 1 && workload.pace.is_none())
+            .then_some(("REDIS_PIPELINE_WINDOW", "150us")),
+    );
     command.envs((workload.name == "flood").then_some(("LOCAL_CACHE_SIZE_IN_BYTES", "10000000")));
 }
 
 fn limitador_limits(workload: &Workload) -> String {
-    let limit = |(index, (key, _, seconds))| {
+    let limit = |(index, (key, _)): (usize, &(&str, &str))| {
+        let seconds = RULES.iter().find(|rule| rule.0 == *key).map_or(0, |rule| rule.2);
         let variable = format!("descriptors[{index}].{key}");
         format!(
             "- {{namespace: bench, max_value: {}, seconds: {seconds}, conditions: [], variables: [{variable:?}]}}\n",
             workload.limit
         )
     };
-    RULES.into_iter().take(workload.descriptors.len()).enumerate().map(limit).collect()
+    workload.descriptors.iter().enumerate().map(limit).collect()
 }

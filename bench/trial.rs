@@ -11,12 +11,15 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::Outcome;
+use crate::envoy::start_envoy;
 use crate::load::{Account, Load};
 use crate::servers::{Contender, Server, cpu_time, start_store, wait_until};
 use crate::workloads::{Extra, Protocol, Workload};
 
 pub struct Round {
     pub per_second: f64,
+    /// Under overload, `per_second` as a share of the rate without.
+    pub share_of_capacity: f64,
     /// Microseconds for each call.
     pub service_cpu: f64,
     pub store_cpu: f64,
@@ -46,22 +49,32 @@ pub fn run(contender: &Contender, workload: &Workload, length: Duration) -> Outc
     let service = contender.start(workload, &store, &variables)?;
     let start_time = starting.elapsed();
 
-    let port = if workload.protocol == Protocol::Json { service.http_port } else { service.port };
+    let needs_envoy = workload.protocol == Protocol::ThroughEnvoy && !matches!(contender, Contender::NoFilter);
+    let envoy = needs_envoy.then(|| start_envoy(Some(&service))).transpose()?;
+    let front = envoy.as_ref().unwrap_or(&service);
+    let port = if workload.protocol.is_http1() { front.http_port } else { front.port };
     wait_until("the port is open", || Ok(TcpStream::connect(("127.0.0.1", port)).is_ok()))?;
     let mut load = Load::connect(workload, port, tls.as_ref())?;
     if !workload.once_each {
         load.run(length / 2)?;
+    }
+    let mut capacity = f64::NAN;
+    if let Some(multiple) = workload.overload {
+        capacity = load.run(length)?.per_second();
+        load = Load::overload(workload, port, capacity * multiple)?;
     }
     let cpu = || {
         Outcome::Ok([service.cpu_time()?, store.iter().map(Server::cpu_time).sum::<Outcome<_>>()?, cpu_time("self")?])
     };
     let before = cpu()?;
     let (account, chore) = with_chores(&service, workload, || load.run(length))?;
-    let (after, Account { answered, failed, elapsed, latency }) = (cpu()?, account);
+    let per_second = account.per_second();
+    let (after, Account { answered, failed, latency, .. }) = (cpu()?, account);
     let [service_cpu, store_cpu, load_cpu] =
         [0, 1, 2].map(|at| (after[at] - before[at]).as_secs_f64() * 1e6 / answered as f64);
     Ok(Round {
-        per_second: answered as f64 / elapsed.as_secs_f64(),
+        per_second,
+        share_of_capacity: per_second / capacity,
         service_cpu,
         store_cpu,
         load_cpu,

@@ -3,7 +3,7 @@
 
 use crate::client::Verdict;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Store {
     Redis,
     Embedded,
@@ -18,6 +18,8 @@ pub enum Protocol {
     /// With a header that makes Weir leave the call to tonic.
     GrpcThroughTonic,
     Json,
+    /// Plain HTTP requests to an Envoy, which asks the service.
+    ThroughEnvoy,
 }
 
 /// What goes on beside the calls.
@@ -41,8 +43,8 @@ pub struct Workload {
     pub limit: u64,
     /// After the warm-up, any other answer counts as failed.
     pub verdict: Verdict,
-    /// Further keys for each rule's `rate_limit`, and for the rule.
-    pub limit_keys: &'static str,
+    /// Further keys for the `rate_limit` of each of `RULES`, and for the first rule.
+    pub limit_keys: [&'static str; 3],
     pub rule_keys: &'static str,
     /// How many further rules there are for the key `user`, and the selector of each.
     pub more_rules: (usize, fn(usize) -> String),
@@ -56,26 +58,41 @@ pub struct Workload {
     pub in_flight: usize,
     /// Calls a second, whatever the answers do. Latency then counts from when a call was due.
     pub pace: Option<u32>,
+    /// The pace, as a multiple of the rate that a first run reaches. Calls then have Envoy's deadline.
+    pub overload: Option<f64>,
+}
+
+impl Protocol {
+    pub fn is_http1(self) -> bool {
+        matches!(self, Self::Json | Self::ThroughEnvoy)
+    }
 }
 
 /// The rules that every workload has: a key, a unit, and its seconds.
 pub const RULES: [(&str, &str, u32); 3] = [("user", "hour", 3_600), ("ip", "minute", 60), ("route", "day", 86_400)];
 
+const LOG: &str = ", algorithm: sliding_log";
+const BUCKET: &str = ", algorithm: token_bucket";
+const TALLY: &str = ", tally: {name: hits, by: [user]}";
+
 impl Workload {
     pub fn group(&self) -> &'static str {
-        if self.for_peers { "peers" } else { "features" }
+        match self {
+            Self { overload: Some(_), .. } => "overload",
+            Self { for_peers: true, .. } => "peers",
+            _ => "features",
+        }
     }
 
     pub fn limits_file(&self, limit: u64) -> String {
         let Self { limit_keys, rule_keys, more_rules: (count, selector), .. } = self;
-        let rule = |selector: &str, unit: &str| {
-            format!(
-                "- {{key: {selector}, rate_limit: {{unit: {unit}, requests_per_unit: {limit}{limit_keys}}}{rule_keys}}}\n"
-            )
+        let rule = |selector: &str, index: usize| {
+            let size = format!("unit: {}, requests_per_unit: {limit}", RULES[index].1);
+            let rule_keys = if index == 0 { rule_keys } else { "" };
+            format!("- {{key: {selector}, rate_limit: {{{size}{}}}{rule_keys}}}\n", limit_keys[index])
         };
-        let rules =
-            RULES.iter().map(|(key, unit, _)| rule(key, unit)).take(if rule_keys.contains("tally") { 1 } else { 3 });
-        let more = (0..*count).map(|number| rule(&format!("user, {}", selector(number)), "hour"));
+        let rules = RULES.iter().enumerate().map(|(index, (key, ..))| rule(key, index));
+        let more = (0..*count).map(|number| rule(&format!("user, {}", selector(number)), 0));
         format!("domain: bench\ndescriptors:\n{}", rules.chain(more).collect::<String>())
     }
 }
@@ -88,7 +105,7 @@ pub fn one() -> Workload {
         descriptors: vec![("user", "#")],
         limit: 1_000_000_000,
         verdict: Verdict::Admitted,
-        limit_keys: "",
+        limit_keys: [""; 3],
         rule_keys: "",
         more_rules: (0, exact),
         environment: Vec::new(),
@@ -99,11 +116,16 @@ pub fn one() -> Workload {
         connections: 4,
         in_flight: 32,
         pace: None,
+        overload: None,
     }
 }
 
 pub fn three() -> Workload {
     Workload { name: "three", descriptors: vec![("user", "#"), ("ip", "#"), ("route", "/api/items")], ..one() }
+}
+
+fn wide() -> Workload {
+    Workload { name: "wide", descriptors: vec![("user", "#"); 10], ..one() }
 }
 
 pub fn exact(number: usize) -> String {
@@ -122,18 +144,46 @@ fn on_both_stores(workload: Workload) -> [Workload; 2] {
     [workload.clone(), Workload { store: Store::Embedded, ..workload }]
 }
 
+fn on_redis_and_cluster(workload: Workload) -> [Workload; 2] {
+    [workload.clone(), Workload { store: Store::Cluster, ..workload }]
+}
+
+fn on_all_stores(workload: Workload) -> [Workload; 3] {
+    [Store::Redis, Store::Cluster, Store::Embedded].map(|store| Workload { store, ..workload.clone() })
+}
+
 pub fn all() -> Vec<Workload> {
-    let mut all = Vec::from(on_both_stores(one()));
-    all.extend(on_both_stores(three()));
+    let mut all = Vec::from(on_all_stores(one()));
+    all.extend(on_all_stores(three()));
     all.extend([
+        wide(),
         Workload { name: "hot", subjects: 1, ..one() },
         Workload { name: "flood", subjects: 20, limit: 10, verdict: Verdict::Refused, ..one() },
         Workload { name: "debug", environment: vec![("LOG_LEVEL", "debug")], ..one() },
         Workload { name: "serial", connections: 1, in_flight: 1, ..one() },
-        Workload { name: "steady", pace: Some(5_000), ..three() },
+        Workload { name: "envoy", protocol: Protocol::ThroughEnvoy, connections: 64, in_flight: 1, ..one() },
+        Workload { name: "envoy-serial", protocol: Protocol::ThroughEnvoy, connections: 1, in_flight: 1, ..one() },
     ]);
+    all.extend(on_redis_and_cluster(Workload { name: "steady", pace: Some(5_000), ..three() }));
     all.extend(on_both_stores(Workload { name: "million", subjects: 1_000_000, once_each: true, ..one() }));
+    all.extend(overloads());
     all.extend(features());
+    all
+}
+
+/// Calls of ten logs make Redis the limit. Without Redis, and with one worker, Weir's own CPU is.
+fn overloads() -> Vec<Workload> {
+    let logs = Workload { limit_keys: [LOG; 3], limit: 100_000, ..wide() };
+    let alone = |workload| Workload { store: Store::Embedded, environment: vec![("WEIR_WORKERS", "1")], ..workload };
+    let mut all = Vec::new();
+    for (name, name_of_light, multiple) in
+        [("overload-1.4", "overload-1.4-one", 1.4), ("overload-2.5", "overload-2.5-one", 2.5)]
+    {
+        let overloaded = |name, workload| Workload { name, for_peers: false, overload: Some(multiple), ..workload };
+        all.extend(on_redis_and_cluster(overloaded(name, logs.clone())));
+        all.push(overloaded(name, alone(Workload { descriptors: vec![("user", "#"); 20], ..one() })));
+        all.push(overloaded(name_of_light, alone(one())));
+    }
     all
 }
 
@@ -141,23 +191,25 @@ fn features() -> Vec<Workload> {
     let named = |name| Workload { name, for_peers: false, ..one() };
     let mut all: Vec<_> = [
         named("fixed_window"),
-        Workload { protocol: Protocol::GrpcThroughTonic, ..named("tonic") },
-        Workload { limit_keys: ", algorithm: sliding_window", ..named("sliding_window") },
-        Workload { limit_keys: ", algorithm: sliding_log", limit: 100_000, ..named("sliding_log") },
-        Workload { limit_keys: ", algorithm: token_bucket", ..named("token_bucket") },
-        Workload { limit_keys: ", algorithm: leaky_bucket, max_delay: 1s", ..named("leaky_bucket") },
+        Workload { limit_keys: [", algorithm: sliding_window"; 3], ..named("sliding_window") },
+        Workload { limit_keys: [LOG; 3], limit: 100_000, ..named("sliding_log") },
+        Workload { limit_keys: [BUCKET; 3], ..named("token_bucket") },
+        Workload { limit_keys: [", algorithm: leaky_bucket, max_delay: 1s"; 3], ..named("leaky_bucket") },
     ]
     .into_iter()
-    .flat_map(on_both_stores)
+    .flat_map(on_all_stores)
     .collect();
+    all.extend(on_redis_and_cluster(Workload { rule_keys: TALLY, ..named("tally") }));
+    let mixed = Workload { limit_keys: [BUCKET, LOG, ", algorithm: sliding_window"], limit: 100_000, ..named("mixed") };
+    let descriptors = vec![("user", "#"), ("ip", "#"), ("route", "#")];
+    all.extend(on_redis_and_cluster(Workload { rule_keys: TALLY, descriptors, ..mixed }));
+    all.extend(on_both_stores(Workload { protocol: Protocol::GrpcThroughTonic, ..named("tonic") }));
     let (by_address, by_path) = (vec![("user", "@")], vec![("user", "/api/v1/#/items")]);
     let traced = |rate| vec![("TRACING_ENABLED", "true"), ("TRACING_SAMPLING_RATE", rate)];
     all.extend([
-        Workload { store: Store::Cluster, ..named("cluster") },
         Workload { store: Store::Memcached, ..named("memcached") },
         Workload { protocol: Protocol::Json, connections: 128, in_flight: 1, ..named("json") },
         Workload { protocol: Protocol::GrpcOverTls, ..named("tls") },
-        Workload { rule_keys: ", tally: {name: hits, by: [user]}", ..named("tally") },
         Workload { extra: Extra::Exceptions(100_000), ..named("exceptions-100000") },
         Workload { more_rules: (10, range), descriptors: by_address.clone(), subjects: 80_000, ..named("cidr-10") },
         Workload { more_rules: (10_000, range), descriptors: by_address, subjects: 80_000, ..named("cidr-10000") },
@@ -171,6 +223,7 @@ fn features() -> Vec<Workload> {
         Workload { environment: traced("0.01"), extra: Extra::Collector, ..named("tracing-1%") },
         Workload { environment: traced("1"), extra: Extra::Collector, ..named("tracing-all") },
         Workload { more_rules: (100_000, exact), ..named("rules-100000") },
+        Workload { more_rules: (1_000_000, exact), ..named("rules-1000000") },
         Workload { more_rules: (1_000, exact), extra: Extra::Scrapes, ..named("scrape-1000") },
         Workload { more_rules: (100_000, exact), extra: Extra::Scrapes, ..named("scrape-100000") },
         Workload { more_rules: (100_000, exact), extra: Extra::Reloads, ..named("reload-100000") },

@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "The store is slower than the deadline of {{ $value | humanizePercentage }} of calls."
 
+      - alert: WeirOverloaded
+        expr: sum by (job) (rate(weir_shed_calls_total[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Weir lacks CPU, and turns away {{ $value | humanize }} calls a second."
+
       - alert: WeirConfigRejected
         expr: max by (job) (weir_config_faults) > 0
         for: 5m

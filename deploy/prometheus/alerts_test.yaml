@@ -74,6 +74,18 @@ tests:
             exp_annotations: {summary: The store is slower than the deadline of 25% of calls.}
       - {alertname: WeirStoreFailing, eval_time: 10m}
 
+  - name: calls that are turned away for long, but not in one burst
+    interval: 1m
+    input_series:
+      - {series: 'weir_shed_calls_total{job="weir", instance="a"}', values: 0 900+0x9 900+600x10}
+    alert_rule_test:
+      - {alertname: WeirOverloaded, eval_time: 7m}
+      - alertname: WeirOverloaded
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: weir}
+            exp_annotations: {summary: "Weir lacks CPU, and turns away 10 calls a second."}
+
   - name: rejected limits, until they are mended
     interval: 1m
     input_series:

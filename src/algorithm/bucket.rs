@@ -219,6 +219,7 @@ impl Counting for Bucket {
 
     fn read_snapshot(&self, _: u64, next: &mut impl FnMut() -> Option<u64>) -> Option<Summary> {
         let contents = Contents { stamp: next()?, used: next()?, part: next()?, life: next()? };
-        Some(Summary { contents, total: next()? })
+        let is_possible = contents.part < self.window && contents.life <= MAX_WINDOW / self.window;
+        is_possible.then_some(Summary { contents, total: next()? })
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use hyper::HeaderMap;
-use tracing::{Level, debug, enabled};
+use tracing::{Level, debug, enabled, warn};
 
 use super::Service;
 use crate::decide::Plan;
@@ -25,6 +25,17 @@ impl Service {
 
     pub fn begin_span(&self, headers: &HeaderMap) -> Option<CallSpan> {
         self.tracer.as_ref()?.begin(headers)
+    }
+
+    pub fn note_shed_call(&self) {
+        let metrics = &self.app.metrics;
+        metrics.shed_calls.inc();
+        if metrics.shed_reports.allows() {
+            warn!(
+                "calls come faster than a worker can answer them, so some are turned away; \
+                 add replicas or CPU, and see weir_shed_calls_total"
+            );
+        }
     }
 
     pub async fn decide(

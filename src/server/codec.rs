@@ -74,6 +74,29 @@ struct EntryCount {
     entries: Vec<()>,
 }
 
+/// Each descriptor of the list overwrites the last, but for the fields that it lacks. So no list is built.
+#[derive(Message)]
+struct Costs {
+    #[prost(message, optional, tag = 2)]
+    descriptors: Option<DescriptorCost>,
+    #[prost(uint32, tag = 3)]
+    hits_addend: u32,
+}
+
+#[derive(Message)]
+struct DescriptorCost {
+    #[prost(message, optional, tag = 3)]
+    hits_addend: Option<u64>,
+    #[prost(bool, tag = 4)]
+    is_negative_hits: bool,
+}
+
+/// Whether it may report work already done, or give some back. This is much quicker than decoding it.
+pub fn names_a_cost(message: &[u8]) -> bool {
+    let is_own = |cost: DescriptorCost| cost.is_negative_hits || cost.hits_addend.is_some_and(|units| units > 0);
+    Costs::decode(message).is_ok_and(|costs| costs.hits_addend > 1 || costs.descriptors.is_some_and(is_own))
+}
+
 pub fn decode_request(message: Bytes) -> Result<RateLimitRequest, Status> {
     let malformed = |error: prost::DecodeError| Status::invalid_argument(error.to_string());
     if message.len() > HARMLESS_BYTES {

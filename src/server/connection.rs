@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::direct::Call;
 use super::grpc::{Grpc, GrpcPeer};
 use super::listener::Accepted;
 use super::peers::{Outgoing, Peer, Peers};
 use super::tls::ServerTls;
-use super::{Service, direct, http, http1};
+use super::{Service, http, http1};
 use crate::net::Stream;
 
 /// Above the cap on held calls, so that they never keep others waiting for a stream.
@@ -107,8 +108,7 @@ impl Handlers {
 /// A connection's errors are its peer's business, so they are not reported.
 async fn accept_calls(connection: &mut h2::server::Connection<Box<dyn Stream>, Outgoing>, client: &Arc<GrpcPeer>) {
     while let Some(Ok((request, respond))) = connection.accept().await {
-        // Boxed, because the runtime copies a whole future at each change of its state.
-        tokio::spawn(Box::pin(direct::answer(client.clone(), request, respond)));
+        client.grpc.intake.take(Call { client: client.clone(), request, respond, arrival: Instant::now() });
     }
 }
 

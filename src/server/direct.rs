@@ -3,6 +3,7 @@
 //! The usual call is one uncompressed message, which comes with its headers. It is never waited for, so it needs no timer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -12,12 +13,14 @@ use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response};
 use prost::Message;
+use tokio::time::Instant;
 use tonic::Status;
 
-use super::codec::{MAX_MESSAGE_BYTES, decode_request};
-use super::grpc::{GrpcPeer, frames, next_frame, refuse};
+use super::codec::{MAX_MESSAGE_BYTES, decode_request, names_a_cost};
+use super::grpc::{GrpcPeer, frames, next_frame, refuse, timeout_of};
 use super::peers::{Outgoing, Peer};
 use super::upload::{UploadError, read_whole};
+use crate::limiter::Caller;
 use crate::server::proto::RateLimitResponse;
 
 const PATH: &str = "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit";
@@ -27,26 +30,58 @@ static GRPC_ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 /// A flag for compression, and the length.
 const PREFIX_BYTES: usize = 5;
 
-pub async fn answer(client: Arc<GrpcPeer>, request: Request<RecvStream>, respond: SendResponse<Outgoing>) {
-    let (head, mut body) = request.into_parts();
-    if head.uri.path() != PATH {
-        return Box::pin(client.answer_aside(head, body, respond)).await;
+/// A request whose headers have been read.
+pub struct Call {
+    pub client: Arc<GrpcPeer>,
+    pub request: Request<RecvStream>,
+    pub respond: SendResponse<Outgoing>,
+    pub arrival: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Timing {
+    InTime,
+    /// It has waited too long for the worker. It is turned away, unless it has no deadline or has a cost to record.
+    Late,
+}
+
+impl Call {
+    /// How much of its body has come.
+    pub fn bytes(&mut self) -> usize {
+        self.request.body_mut().flow_control().used_capacity()
     }
-    let whole = match take_what_has_come(&mut body) {
-        Ok(Arrived::Whole(whole)) => Ok(whole),
-        Ok(Arrived::Part(part)) => Box::pin(wait_for_rest(&client.peer, &head, part, body)).await,
-        // The caller has left.
-        Err(_) => return,
-    };
-    let whole = match whole {
-        Ok(whole) => whole,
-        Err(error) => return refuse(respond, error.into()),
-    };
-    client.peer.note_call();
-    if is_one_plain_message(&whole) && !head.headers.contains_key(&GRPC_ENCODING) {
-        decide(&client, head.headers, whole.slice(PREFIX_BYTES..), respond).await;
-    } else {
-        Box::pin(client.answer_unusual_call(head, whole, respond)).await;
+
+    pub fn timeout(&self) -> Option<Duration> {
+        timeout_of(self.request.headers())
+    }
+
+    pub async fn answer(self, timing: Timing) {
+        let may_be_shed = timing == Timing::Late && self.timeout().is_some();
+        let Self { client, request, mut respond, arrival } = self;
+        let (head, mut body) = request.into_parts();
+        if head.uri.path() != PATH {
+            return Box::pin(client.answer_aside(head, body, respond)).await;
+        }
+        let whole = match take_what_has_come(&mut body) {
+            Ok(Arrived::Whole(whole)) => Ok(whole),
+            Ok(Arrived::Part(part)) => Box::pin(wait_for_rest(&client.peer, &head, part, body)).await,
+            // The caller has left.
+            Err(_) => return,
+        };
+        let whole = match whole {
+            Ok(whole) => whole,
+            Err(error) => return refuse(respond, error.into()),
+        };
+        client.peer.note_call();
+        if !is_one_plain_message(&whole) || head.headers.contains_key(&GRPC_ENCODING) {
+            Box::pin(client.answer_unusual_call(head, whole, respond)).await;
+        } else if may_be_shed && !names_a_cost(&whole[PREFIX_BYTES..]) {
+            client.grpc.service.note_shed_call();
+            respond.send_reset(h2::Reason::REFUSED_STREAM);
+        } else {
+            let caller = Caller { start: arrival, address: Some(client.peer.address) };
+            decide(&client, caller, head.headers, whole.slice(PREFIX_BYTES..), respond).await;
+        }
     }
 }
 
@@ -83,9 +118,15 @@ fn is_one_plain_message(body: &[u8]) -> bool {
     )
 }
 
-async fn decide(client: &GrpcPeer, headers: HeaderMap, message: Bytes, respond: SendResponse<Outgoing>) {
+async fn decide(
+    client: &GrpcPeer,
+    caller: Caller,
+    headers: HeaderMap,
+    message: Bytes,
+    respond: SendResponse<Outgoing>,
+) {
     let reply = match decode_request(message) {
-        Ok(request) => client.grpc.service.answer(&headers, request, Some(client.peer.address)).await,
+        Ok(request) => client.grpc.service.answer(&headers, request, caller).await,
         Err(status) => Err(status),
     };
     match reply {

@@ -1,7 +1,6 @@
 //! The gRPC port through tonic: health, reflection, and those calls of `ShouldRateLimit` that `direct` leaves.
 
 use std::future::poll_fn;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +22,7 @@ use tower::ServiceExt;
 use super::Service;
 use super::call::ClientAddress;
 use super::codec::MAX_MESSAGE_BYTES;
+use super::intake::Intake;
 use super::peers::{Charge, Outgoing, Peer};
 use super::upload::{UPLOAD_TIMEOUT, UploadError, charge_for_head};
 use crate::limiter::Caller;
@@ -48,6 +48,7 @@ pub struct GrpcPeer {
 
 pub struct Grpc {
     pub service: Arc<Service>,
+    pub intake: Arc<Intake>,
     routes: Routes,
 }
 
@@ -65,7 +66,7 @@ impl Grpc {
             .add_service(service.health.grpc_service().max_decoding_message_size(MAX_QUESTION_BYTES))
             .add_service(v1.max_decoding_message_size(MAX_QUESTION_BYTES))
             .add_service(v1alpha.max_decoding_message_size(MAX_QUESTION_BYTES));
-        Self { service: service.clone(), routes: routes.prepare() }
+        Self { service: service.clone(), intake: Arc::default(), routes: routes.prepare() }
     }
 
     async fn route(&self, head: Parts, body: Body) -> hyper::Response<Body> {
@@ -172,11 +173,10 @@ impl Service {
         &self,
         headers: &HeaderMap,
         message: RateLimitRequest,
-        address: Option<IpAddr>,
+        caller: Caller,
     ) -> Result<RateLimitResponse, Status> {
-        let timeout = headers.get(&GRPC_TIMEOUT).and_then(|value| parse_timeout(value.as_bytes()));
-        let request = Request { timeout, ..message.into() };
-        let decision = self.decide(&request, Caller::now(address), Interface::Grpc, self.begin_span(headers)).await?;
+        let request = Request { timeout: timeout_of(headers), ..message.into() };
+        let decision = self.decide(&request, caller, Interface::Grpc, self.begin_span(headers)).await?;
         Ok(self.reply.build(&request, &decision))
     }
 }
@@ -189,7 +189,7 @@ impl RateLimitService for Service {
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
         let (metadata, extensions, message) = call.into_parts();
         let address = extensions.get().map(|&ClientAddress(address)| address);
-        self.answer(metadata.as_ref(), message, address).await.map(tonic::Response::new)
+        self.answer(metadata.as_ref(), message, Caller::now(address)).await.map(tonic::Response::new)
     }
 }
 
@@ -198,6 +198,10 @@ impl From<CallError> for Status {
         let code = if matches!(error, CallError::Invalid(_)) { Code::InvalidArgument } else { Code::Unavailable };
         Self::new(code, error.to_string())
     }
+}
+
+pub fn timeout_of(headers: &HeaderMap) -> Option<Duration> {
+    parse_timeout(headers.get(&GRPC_TIMEOUT)?.as_bytes())
 }
 
 /// tonic keeps its own parser private.

@@ -11,6 +11,7 @@ mod grpc;
 mod health;
 mod http;
 mod http1;
+mod intake;
 mod json;
 mod listener;
 pub mod pages;

@@ -36,7 +36,12 @@ impl ReplyOptions {
         RateLimitResponse {
             overall_code: code(!decision.admitted).into(),
             statuses: decision.statuses.iter().map(|status| self.status(status)).collect(),
-            response_headers_to_add: self.headers(decision).map(Vec::from).unwrap_or_default(),
+            response_headers_to_add: self
+                .headers(decision)
+                .into_iter()
+                .flatten()
+                .chain(retry_after(decision))
+                .collect(),
             raw_body: decision.message.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes())).unwrap_or_default(),
             dynamic_metadata: self.metadata(request, decision).map(to_struct),
         }
@@ -97,6 +102,15 @@ impl ReplyOptions {
             unit_multiplier: multiplier.filter(|_| self.unit_multiplier),
         }
     }
+}
+
+/// Envoy makes its own from the longest reset among the statuses that are over. That is too long where a spent quota
+/// is not what refused the call, and this one then takes its place.
+fn retry_after(decision: &Decision) -> Option<HeaderValue> {
+    let seconds = decision.retry_after()?.as_secs();
+    let over = decision.statuses.iter().filter(|status| status.over_limit);
+    let envoys = over.filter_map(|status| status.limit.as_ref()).map(LimitStatus::reset_seconds).max()?;
+    (envoys > seconds).then(|| HeaderValue { key: "Retry-After".into(), value: seconds.to_string() })
 }
 
 pub fn code(over_limit: bool) -> Code {

@@ -8,6 +8,7 @@ use super::series::Registry;
 use crate::instruments::{Counter, Histogram};
 use crate::limiter::EngineMeters;
 use crate::model::{CallError, Decision};
+use crate::throttle::Throttle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interface {
@@ -33,6 +34,8 @@ pub struct Metrics {
     pub calls: Calls,
     pub grpc_durations: Histogram,
     pub json_durations: Histogram,
+    pub shed_calls: Counter,
+    pub shed_reports: Throttle,
     pub ignored_refunds: Counter,
     pub tally_overflows: Counter,
     pub config_loads: Counter,
@@ -54,6 +57,8 @@ impl Metrics {
             calls: Calls::default(),
             grpc_durations: Histogram::of_durations(),
             json_durations: Histogram::of_durations(),
+            shed_calls: Counter::default(),
+            shed_reports: Throttle::default(),
             ignored_refunds: Counter::default(),
             tally_overflows: Counter::default(),
             config_loads: Counter::default(),

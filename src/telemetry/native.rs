@@ -63,6 +63,11 @@ fn add_events(page: &mut Page, metrics: &Metrics) {
     add("weir_shadowed_calls_total", &engine.shadowed_calls, "Calls that only SHADOW_MODE admitted");
     add("weir_ignored_refunds_total", &metrics.ignored_refunds, "Refunds of 1 on limits that do not set charge");
     add("weir_absorbed_calls_total", &engine.absorbed_calls, "Calls refused without asking the store, during a flood");
+    add(
+        "weir_shed_calls_total",
+        &metrics.shed_calls,
+        "Calls turned away because Weir lacked the CPU to answer in time",
+    );
     add("weir_unreadable_values_total", &store.unreadable_values, "Stored values that were not counters");
     add("weir_evictions_total", &store.evictions, "Live counters that the embedded store gave up at its memory cap");
     add("weir_tally_overflows_total", &metrics.tally_overflows, "Hits that went to the overflow total of a full tally");

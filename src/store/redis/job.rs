@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use crate::store::Job;
-use crate::store::split::weight;
+use crate::store::split::{MAX_WEIGHT, weight};
 
 pub struct RedisJob {
     job: Job,
@@ -22,6 +22,17 @@ impl From<Job> for RedisJob {
     fn from(job: Job) -> Self {
         let weight = weight(job.bill(), &job.part);
         Self { job, weight, alone: false, asking: false, with_source: false, resends: 0, redirects: 0 }
+    }
+}
+
+impl RedisJob {
+    pub fn size(&self) -> usize {
+        self.part.charges.len() + self.part.tally_moves.len()
+    }
+
+    /// Whether its call is more than one run can hold, and so would keep others waiting.
+    pub fn is_of_a_large_call(&self) -> bool {
+        self.bill().charges.len() > MAX_WEIGHT
     }
 }
 

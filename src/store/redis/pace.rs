@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// In weight. The least still makes a run that is cheap for each call, and the most is a few milliseconds of Redis.
 const LEAST: usize = 32;
-const FIRST: usize = 1_024;
+const FIRST: usize = 512;
 const MOST: usize = 4_096;
 
 /// Flights that may leave as soon as there are jobs. A cap makes calls gather into larger runs when Redis is busy.
@@ -41,8 +41,8 @@ pub struct Pace {
 pub struct Departure {
     pub at: Instant,
     weight: usize,
-    /// Whether the allowance was mostly in use, so that the flight's time says something about it.
-    tests_allowance: bool,
+    /// With its own.
+    weight_out: usize,
 }
 
 impl Pace {
@@ -80,7 +80,7 @@ impl Pace {
         self.flights_out += 1;
         self.last_departure = now;
         self.tightest.observe(time_allowed, now);
-        Departure { at: now, weight, tests_allowance: 2 * self.weight_out >= self.allowance }
+        Departure { at: now, weight, weight_out: self.weight_out }
     }
 
     pub fn land(&mut self, departure: Departure, now: Instant) {
@@ -90,16 +90,28 @@ impl Pace {
         // Quick to fall and slow to rise, so that one stall drops no call after it.
         self.round_trip = round_trip.min((7 * self.round_trip + round_trip) / 8);
         self.quickest.observe(round_trip, now);
-        if !departure.tests_allowance {
+        self.adjust_allowance(departure, round_trip, now);
+    }
+
+    fn adjust_allowance(&mut self, departure: Departure, round_trip: Duration, now: Instant) {
+        let delay = round_trip - self.quickest.get();
+        let spare_time = self.tightest.get().saturating_sub(self.quickest.get());
+        let is_prompt = delay <= HARMLESS_DELAY.max(spare_time / 3);
+        // A flight's time says little about an allowance that was hardly in use.
+        let most_tested = 2 * departure.weight_out;
+        if is_prompt && self.allowance <= most_tested {
+            let growth = departure.weight.div_ceil(if delay <= HARMLESS_DELAY { 2 } else { 8 });
+            self.allowance = (self.allowance + growth).min(MOST);
+        }
+        // Flights that left before the last cut say nothing about it.
+        if is_prompt || departure.at < self.last_cut {
             return;
         }
-        let prompt = (self.tightest.get() / 3).max(self.quickest.get() + HARMLESS_DELAY);
-        if round_trip <= prompt {
-            self.allowance = (self.allowance + departure.weight.div_ceil(8)).min(MOST);
-        } else if departure.at >= self.last_cut {
-            // Flights that left before the last cut say nothing about it.
+        if self.allowance <= most_tested {
             self.allowance = (self.allowance * 2 / 3).max(LEAST);
             self.last_cut = now;
+        } else if delay > spare_time {
+            self.allowance = most_tested.max(LEAST);
         }
     }
 }

@@ -16,8 +16,8 @@ use super::job::RedisJob;
 use crate::model::StoreError;
 use crate::store::StoreMeters;
 
-/// For each line: about 30 MB, and more than Redis can take within the default timeout.
-const MAX_WEIGHT: usize = 65_536;
+/// The counters and totals in each line: about 30 MB, and more than Redis can take within the default timeout.
+const MAX_SIZE: usize = 65_536;
 
 /// How long a change waits for a node that is down or overloaded. A bucket is charged when the change
 /// arrives, so much older ones would land in a lump on calls that have nothing to do with them.
@@ -47,6 +47,7 @@ struct State {
 struct Line {
     jobs: VecDeque<RedisJob>,
     weight: usize,
+    size: usize,
 }
 
 impl Queue {
@@ -71,8 +72,12 @@ impl Queue {
         } else if state.down {
             state.set_aside(job, StoreError::Down);
         } else {
-            state.awaited.push(job);
-            while state.awaited.weight > MAX_WEIGHT
+            if job.is_of_a_large_call() {
+                state.awaited.push_as_oldest(job)
+            } else {
+                state.awaited.push(job)
+            }
+            while state.awaited.size > MAX_SIZE
                 && let Some(oldest) = state.awaited.pop_oldest()
             {
                 state.set_aside(oldest, StoreError::Overloaded);
@@ -176,7 +181,7 @@ impl State {
 
     fn drop_stale_changes(&mut self) {
         for line in [&mut self.corrections, &mut self.overdue] {
-            while line.weight > MAX_WEIGHT || line.jobs.front().is_some_and(is_stale) {
+            while line.size > MAX_SIZE || line.jobs.front().is_some_and(is_stale) {
                 line.pop_oldest();
                 self.meters.lost_changes.inc();
             }
@@ -190,16 +195,32 @@ fn is_stale(job: &RedisJob) -> bool {
 
 impl Line {
     fn push(&mut self, job: RedisJob) {
-        self.weight += job.weight;
+        self.count_in(&job);
         self.jobs.push_back(job);
     }
 
+    /// So that it goes after all the others.
+    fn push_as_oldest(&mut self, job: RedisJob) {
+        self.count_in(&job);
+        self.jobs.push_front(job);
+    }
+
+    fn count_in(&mut self, job: &RedisJob) {
+        self.weight += job.weight;
+        self.size += job.size();
+    }
+
+    fn count_out(&mut self, job: &RedisJob) {
+        self.weight -= job.weight;
+        self.size -= job.size();
+    }
+
     fn pop_oldest(&mut self) -> Option<RedisJob> {
-        self.jobs.pop_front().inspect(|job| self.weight -= job.weight)
+        self.jobs.pop_front().inspect(|job| self.count_out(job))
     }
 
     fn pop_newest(&mut self) -> Option<RedisJob> {
-        self.jobs.pop_back().inspect(|job| self.weight -= job.weight)
+        self.jobs.pop_back().inspect(|job| self.count_out(job))
     }
 
     fn fill_from(&mut self, other: &mut Self, up_to: usize) {

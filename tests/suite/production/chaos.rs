@@ -66,7 +66,7 @@ fn replica(server: RedisServer, skew: i64) -> Replica {
     let weir = Replica::with(Some(server), |options| options.clock = Clock::skewed(skew));
     let rule = |key: &str, algorithm: &str, limit: u64, more: &str| {
         let size = format!("requests_per_unit: {limit}, unit: day, unit_multiplier: 3650");
-        format!("{{key: {key}, {more} rate_limit: {{{size}, algorithm: {algorithm}, on_store_failure: deny}}}}")
+        format!("{{key: {key}, {more} on_store_failure: deny, rate_limit: {{{size}, algorithm: {algorithm}}}}}")
     };
     let mut rules = ALGORITHMS.map(|algorithm| rule(algorithm, algorithm, AMPLE, "")).to_vec();
     rules.push(rule("tight", "fixed_window", TIGHT, ""));

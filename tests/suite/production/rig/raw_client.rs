@@ -19,14 +19,22 @@ impl RawClient {
     pub async fn connect(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        let (sender, connection) = h2::client::handshake(socket).await.unwrap();
+        let (sender, connection) = h2::client::Builder::new().initial_connection_window_size(32 << 20).handshake(socket).await.unwrap();
         tokio::spawn(connection);
         Self(sender)
     }
 
     pub async fn start(&self, call: &str) -> Result<RawCall, h2::Error> {
-        let head = hyper::Request::post("http://weir/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit")
+        self.start_within(call, None).await
+    }
+
+    /// The client has no timer of its own, so whatever ends the call is Weir's answer.
+    pub async fn start_within(&self, call: &str, timeout: Option<&str>) -> Result<RawCall, h2::Error> {
+        let mut head = hyper::Request::post("http://weir/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit")
             .header("content-type", "application/grpc");
+        if let Some(timeout) = timeout {
+            head = head.header("grpc-timeout", timeout);
+        }
         let (reply, mut stream) = self.0.clone().ready().await?.send_request(head.body(()).unwrap(), false)?;
         let (message, mut frame) = (message(call).encode_to_vec(), vec![0]);
         frame.put_u32(message.len() as u32);
@@ -41,7 +49,13 @@ impl RawClient {
 
 impl RawCall {
     pub async fn admitted(self) -> Result<bool, h2::Error> {
-        let frame = self.reply.await?.into_body().data().await.expect("the call failed")?;
+        let mut body = self.reply.await?.into_body();
+        let mut frame = Vec::new();
+        while let Some(piece) = body.data().await.transpose()? {
+            body.flow_control().release_capacity(piece.len())?;
+            frame.extend(piece);
+        }
+        assert!(!frame.is_empty(), "the call failed");
         Ok(is_admitted(&RateLimitResponse::decode(&frame[5..]).unwrap()))
     }
 }
