@@ -24,6 +24,7 @@ mod production;
 mod races;
 mod redis_runs;
 mod service;
+mod stored;
 mod support;
 mod verdicts;
 mod wire;
