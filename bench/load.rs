@@ -18,8 +18,6 @@ const STRAGGLERS: Duration = Duration::from_secs(10);
 
 const AMPLE_DEADLINE: Duration = Duration::from_secs(5);
 const ENVOYS_DEADLINE: Duration = Duration::from_millis(20);
-/// As many as the shipped circuit breakers let an Envoy have.
-const ENVOYS_STREAMS: usize = 32_768;
 
 pub struct Account {
     pub answered: u64,
@@ -52,10 +50,10 @@ impl<'a> Load<'a> {
         Self::with_deadline(workload, port, tls, AMPLE_DEADLINE)
     }
 
-    /// Sends so many calls a second with Envoy's deadline, however many are unanswered.
+    /// Sends so many calls a second with Envoy's deadline.
     pub fn overload(workload: &'a Workload, port: u16, pace: f64) -> Outcome<Self> {
         let load = Self::with_deadline(workload, port, None, ENVOYS_DEADLINE)?;
-        Ok(Self { pace: Some(pace), in_flight: ENVOYS_STREAMS / workload.connections, ..load })
+        Ok(Self { pace: Some(pace), in_flight: workload.breaker / workload.connections, ..load })
     }
 
     fn with_deadline(
@@ -99,6 +97,12 @@ impl<'a> Load<'a> {
                 } else {
                     full += 1;
                 }
+            }
+
+            if let Some(pace) = pace.filter(|_| full == self.clients.len() && deadline == ENVOYS_DEADLINE) {
+                let overflow = (((now - start).as_secs_f64() * pace) as u64).saturating_sub(sent);
+                sent += overflow;
+                account.failed += overflow;
             }
 
             let mut waits = Vec::with_capacity(self.clients.len());

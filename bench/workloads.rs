@@ -60,6 +60,8 @@ pub struct Workload {
     pub pace: Option<u32>,
     /// The pace, as a multiple of the rate that a first run reaches. Calls then have Envoy's deadline.
     pub overload: Option<f64>,
+    /// Under overload, the most calls in flight. As in Envoy, further ones are never sent.
+    pub breaker: usize,
 }
 
 impl Protocol {
@@ -117,6 +119,7 @@ pub fn one() -> Workload {
         in_flight: 32,
         pace: None,
         overload: None,
+        breaker: 32_768,
     }
 }
 
@@ -176,13 +179,15 @@ fn overloads() -> Vec<Workload> {
     let logs = Workload { limit_keys: [LOG; 3], limit: 100_000, ..wide() };
     let alone = |workload| Workload { store: Store::Embedded, environment: vec![("WEIR_WORKERS", "1")], ..workload };
     let mut all = Vec::new();
-    for (name, name_of_light, multiple) in
-        [("overload-1.4", "overload-1.4-one", 1.4), ("overload-2.5", "overload-2.5-one", 2.5)]
-    {
+    for ([name, name_of_light, name_with_breaker], multiple) in [
+        (["overload-1.4", "overload-1.4-one", "overload-1.4-one-breaker"], 1.4),
+        (["overload-2.5", "overload-2.5-one", "overload-2.5-one-breaker"], 2.5),
+    ] {
         let overloaded = |name, workload| Workload { name, for_peers: false, overload: Some(multiple), ..workload };
         all.extend(on_redis_and_cluster(overloaded(name, logs.clone())));
-        all.push(overloaded(name, alone(Workload { descriptors: vec![("user", "#"); 20], ..one() })));
+        all.push(overloaded(name, alone(Workload { descriptors: vec![("user", "#"); 50], ..one() })));
         all.push(overloaded(name_of_light, alone(one())));
+        all.push(overloaded(name_with_breaker, alone(Workload { breaker: 1_024, ..one() })));
     }
     all
 }

@@ -33,7 +33,7 @@ pub fn find_excess(text: &str) -> Option<Position> {
                 nodes += size;
                 aliased += size;
                 if aliased > MAX_ALIASED_NODES {
-                    return Some(Position { line: span.start.line() as u64, column: span.start.col() as u64 + 1 });
+                    return Some(Position { line: span.start.line() as u32, column: span.start.col() as u32 + 1 });
                 }
             }
             _ => {}

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use ipnet::IpNet;
-use serde_saphyr::{Location, Spanned};
 
-use super::fault::{ConfigError, Fault, Report, position};
+use super::fault::{ConfigError, Fault, Report};
 use super::limit::add_limits;
+use super::located::{Located, Location};
 use super::mapping::{Mapping, TextOr};
 use super::scalar::{parse_choice, parse_count, read};
 use super::schema::{self, Descriptor, Document, GroupByPrefix, ShardByKey, Text};
@@ -87,7 +87,7 @@ impl<'a> Compiler<'a> {
         domain.tallies = std::mem::take(&mut self.tallies);
     }
 
-    fn shard_by(&mut self, written: &Spanned<TextOr<ShardByKey>>) -> Option<ShardBy> {
+    fn shard_by(&mut self, written: &Located<TextOr<ShardByKey>>) -> Option<ShardBy> {
         let parsed = match &written.value {
             TextOr::Text(text) => text.parse(),
             TextOr::Nested(ShardByKey { key }) => match key.as_deref() {
@@ -98,8 +98,10 @@ impl<'a> Compiler<'a> {
         parsed.map_err(|cause| self.report.error(written.defined, format!("`shard_by`: {cause}"))).ok()
     }
 
-    fn add_rules(&mut self, descriptors: &'a Option<Vec<Mapping<Descriptor>>>, level: &mut Level) {
-        for mapping in descriptors.as_deref().unwrap_or_default() {
+    fn add_rules(&mut self, descriptors: &'a Option<Box<[Mapping<Descriptor>]>>, level: &mut Level) {
+        let descriptors = descriptors.as_deref().unwrap_or_default();
+        level.reserve(descriptors.len());
+        for mapping in descriptors {
             let (descriptor, at) = (mapping.open(&mut self.report), mapping.location);
             let rule = self.rule(descriptor, at);
             if rule.key.is_empty() {
@@ -111,12 +113,12 @@ impl<'a> Compiler<'a> {
     }
 
     fn selector(&mut self, descriptor: &Descriptor) -> Selector {
-        let value = descriptor.value.clone().filter(|value| !value.is_empty());
+        let value = descriptor.value.as_deref().filter(|value| !value.is_empty()).map(str::to_owned);
         let Some(cidr) = &descriptor.cidr else { return value.map_or(Selector::Any, Selector::Value) };
         let written: Vec<(&str, Location)> = match &cidr.value {
             TextOr::Text(text) if text.is_empty() => Vec::new(),
             TextOr::Text(text) => vec![(text, cidr.defined)],
-            TextOr::Nested(list) => list.iter().map(|text| (text.value.as_str(), text.defined)).collect(),
+            TextOr::Nested(list) => list.iter().map(|text| (&*text.value, text.defined)).collect(),
         };
         if let Some(value) = value {
             if !written.is_empty() {
@@ -150,13 +152,13 @@ impl<'a> Compiler<'a> {
         let errors_before = self.report.errors.len();
         let mut rule = Rule {
             selector: self.selector(descriptor),
-            position: position(at),
+            position: at.position(),
             shadow: descriptor.shadow_mode == Some(true),
             quota: descriptor.quota_mode == Some(true),
             detailed_metric: descriptor.detailed_metric == Some(true),
             value_to_metric: descriptor.value_to_metric == Some(true),
             message: descriptor.message.as_deref().filter(|text| !text.is_empty()).map(Arc::from),
-            metadata: descriptor.metadata.clone().filter(|fields| !fields.is_empty()).map(Arc::new),
+            metadata: descriptor.metadata.clone().filter(|fields| !fields.is_empty()).map(Arc::from),
             ..Rule::new(key, self.report.source.clone(), self.defaults)
         };
         add_limits(descriptor, &mut rule, self.defaults, &mut self.report);

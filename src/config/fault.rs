@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde_saphyr::Location;
-
+use super::located::Location;
 use crate::model::rules::{Position, Rule};
 
 /// A generated file can repeat one mistake a hundred thousand times.
@@ -21,12 +20,16 @@ pub struct Fault {
 
 impl Fault {
     pub fn new(source: &Arc<str>, location: Location, cause: impl Into<String>) -> Self {
-        Self { source: source.clone(), position: position(location), cause: cause.into() }
+        Self { source: source.clone(), position: location.position(), cause: cause.into() }
     }
 
     /// It marks the rule's whole line.
     pub fn at_rule(rule: &Rule, cause: String) -> Self {
-        Self { source: rule.source.clone(), position: rule.line().map(|line| Position { line, column: 1 }), cause }
+        Self {
+            source: rule.source.clone(),
+            position: rule.position.map(|position| Position { column: 1, ..position }),
+            cause,
+        }
     }
 
     /// The first few faults, and a count of the rest.
@@ -34,10 +37,6 @@ impl Fault {
         let rest = faults.len().checked_sub(MAX_SHOWN).filter(|&rest| rest > 0).map(|rest| format!("and {rest} more"));
         faults.iter().take(MAX_SHOWN).map(Self::to_string).chain(rest)
     }
-}
-
-pub fn position(location: Location) -> Option<Position> {
-    (location != Location::UNKNOWN).then(|| Position { line: location.line(), column: location.column() })
 }
 
 impl fmt::Display for Fault {

@@ -6,14 +6,14 @@ use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde_saphyr::Location;
 use walkdir::WalkDir;
 
+use super::located::Location;
 use super::yaml::Source;
 use super::{ConfigError, Fault, parse};
 
-/// Room for about half a million rules.
-const MAX_FILE_BYTES: u64 = 64 << 20;
+/// Room for a million rules.
+const MAX_FILE_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Files {
@@ -116,7 +116,7 @@ pub fn read(path: &Path) -> Result<Source, ConfigError> {
 }
 
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    let too_large = || io::Error::other("a limits file may be at most 64 MiB");
+    let too_large = || io::Error::other("a limits file may be at most 128 MiB");
     let contents = File::open(path).and_then(|file| {
         if file.metadata()?.len() > MAX_FILE_BYTES {
             return Err(too_large());

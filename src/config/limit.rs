@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_saphyr::Location;
-
 use super::fault::Report;
+use super::located::Location;
 use super::mapping::{Mapping, no_effect};
 use super::scalar::{parse_choice, parse_count, parse_duration, parse_timezone, parse_unit, read};
 use super::schema::{Descriptor, RateLimit, Text};
@@ -59,7 +58,7 @@ fn add_replaces(written: &RateLimit, place: Written, names: &mut Vec<Arc<str>>, 
     for replaced in written.replaces.as_deref().unwrap_or_default() {
         match open(replaced, place, report).name.as_deref().unwrap_or_default() {
             "" => report.error(replaced.location, "an entry of `replaces` needs a `name`"),
-            name if written.name.as_ref().is_some_and(|own| own.value == name) => {
+            name if written.name.as_ref().is_some_and(|own| *own.value == *name) => {
                 report.error(replaced.location, format!("the limit {name:?} replaces itself"));
             }
             _ if place == Written::InList && is_shadow(written) => {
@@ -145,7 +144,7 @@ fn check_limit(
 }
 
 fn unless_empty(text: &Option<Text>) -> Option<Arc<str>> {
-    text.as_ref().filter(|text| !text.value.is_empty()).map(|text| text.value.as_str().into())
+    text.as_ref().filter(|text| !text.value.is_empty()).map(|text| Arc::from(&*text.value))
 }
 
 fn text_of(written: &RateLimit, field: LimitField) -> Option<&Text> {

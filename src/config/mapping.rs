@@ -8,10 +8,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StringDeserializer};
 use serde::de::{self, DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, forward_to_deserialize_any};
-use serde_saphyr::{Location, Spanned};
 
 use super::fault::{Report, unknown};
-use super::schema::Text;
+use super::located::{Located, Location};
 
 /// envoyproxy/ratelimit accepts each of its keys at any depth, and ignores those that are out of place.
 const TOLERATED_ANYWHERE: [&str; 16] = [
@@ -37,7 +36,12 @@ const TOLERATED_ANYWHERE: [&str; 16] = [
 pub struct Mapping<T> {
     fields: T,
     pub location: Location,
-    strays: Vec<Text>,
+    strays: Option<Box<Strays>>,
+}
+
+#[derive(Debug, Default)]
+struct Strays {
+    keys: Vec<Located<String>>,
     valid_keys: &'static [&'static str],
 }
 
@@ -53,11 +57,12 @@ impl<T> Mapping<T> {
     }
 
     fn report_strays(&self, report: &mut Report, misplaced: fn(&mut Report, Location, String)) -> &T {
-        for Spanned { value: key, defined, .. } in &self.strays {
+        let Some(strays) = &self.strays else { return &self.fields };
+        for Located { value: key, defined } in &strays.keys {
             if TOLERATED_ANYWHERE.contains(&key.as_str()) {
                 misplaced(report, *defined, no_effect(key));
             } else {
-                report.error(*defined, unknown("key", key, self.valid_keys));
+                report.error(*defined, unknown("key", key, strays.valid_keys));
             }
         }
         &self.fields
@@ -70,14 +75,14 @@ pub fn no_effect(key: &str) -> String {
 
 impl<T> From<T> for Mapping<T> {
     fn from(fields: T) -> Self {
-        Self { fields, location: Location::UNKNOWN, strays: Vec::new(), valid_keys: &[] }
+        Self { fields, location: Location::UNKNOWN, strays: None }
     }
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Mapping<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Spanned { value: Sieved { fields, strays, valid_keys }, defined, .. } = Spanned::deserialize(deserializer)?;
-        Ok(Self { fields, location: defined, strays, valid_keys })
+        let Located { value: Sieved { fields, strays }, defined } = Located::deserialize(deserializer)?;
+        Ok(Self { fields, location: defined, strays: (!strays.keys.is_empty()).then(|| Box::new(strays)) })
     }
 }
 
@@ -93,8 +98,7 @@ impl<T: JsonSchema> JsonSchema for Mapping<T> {
 
 struct Sieved<T> {
     fields: T,
-    strays: Vec<Text>,
-    valid_keys: &'static [&'static str],
+    strays: Strays,
 }
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sieved<T> {
@@ -109,9 +113,9 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sieved<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
-                let mut sieve = Sieve { entries, strays: Vec::new(), valid_keys: &[] };
+                let mut sieve = Sieve { entries, strays: Strays::default() };
                 let fields = T::deserialize(&mut sieve)?;
-                Ok(Sieved { fields, strays: sieve.strays, valid_keys: sieve.valid_keys })
+                Ok(Sieved { fields, strays: sieve.strays })
             }
         }
 
@@ -122,8 +126,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Sieved<T> {
 /// Passes a struct the keys that it declares, and keeps the others.
 struct Sieve<A> {
     entries: A,
-    strays: Vec<Text>,
-    valid_keys: &'static [&'static str],
+    strays: Strays,
 }
 
 impl<'de, A: MapAccess<'de>> Deserializer<'de> for &mut Sieve<A> {
@@ -135,7 +138,7 @@ impl<'de, A: MapAccess<'de>> Deserializer<'de> for &mut Sieve<A> {
         keys: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        self.valid_keys = keys;
+        self.strays.valid_keys = keys;
         visitor.visit_map(self)
     }
 
@@ -153,12 +156,12 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Sieve<A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
-        while let Some(key) = self.entries.next_key::<Text>()? {
-            if self.valid_keys.contains(&key.value.as_str()) {
+        while let Some(key) = self.entries.next_key::<Located<String>>()? {
+            if self.strays.valid_keys.contains(&key.value.as_str()) {
                 return seed.deserialize(StringDeserializer::new(key.value)).map(Some);
             }
             self.entries.next_value::<IgnoredAny>()?;
-            self.strays.push(key);
+            self.strays.keys.push(key);
         }
         Ok(None)
     }

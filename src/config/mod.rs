@@ -7,6 +7,7 @@ pub mod fault;
 pub mod files;
 mod fit;
 mod limit;
+pub mod located;
 pub mod mapping;
 mod scalar;
 pub mod schema;

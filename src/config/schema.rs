@@ -8,14 +8,15 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
-use serde_saphyr::Spanned;
 
+use super::located::Located;
 use super::mapping::{Mapping, TextOr};
 use super::scalar::names;
 use crate::model::rules::Metadata;
 use crate::model::{Algorithm, Charging, OnStoreFailure, Unit};
 
-pub type Text = Spanned<String>;
+/// Boxed, like the other rare fields, so that those a rule does not have take little memory.
+pub type Text = Box<Located<Box<str>>>;
 
 /// A domain, and the rules that Envoy's descriptors are matched against.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -30,9 +31,9 @@ pub struct Document {
     pub _name: Option<String>,
     /// The hash tag of the counters: `domain`, `descriptor` or `{key: NAME}`.
     #[schemars(with = "Option<Tag>")]
-    pub shard_by: Option<Spanned<TextOr<ShardByKey>>>,
+    pub shard_by: Option<Located<TextOr<ShardByKey>>>,
     /// The rules for a descriptor's first entry.
-    pub descriptors: Option<Vec<Mapping<Descriptor>>>,
+    pub descriptors: Option<Box<[Mapping<Descriptor>]>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -49,14 +50,14 @@ pub struct ShardByKey {
 pub struct Descriptor {
     /// The entry's key.
     #[schemars(with = "Name")]
-    pub key: Option<String>,
+    pub key: Option<Box<str>>,
     /// The entry's value. `*` matches any run of bytes. Absent or empty, any value matches.
     #[schemars(with = "Option<Literal>")]
-    pub value: Option<String>,
+    pub value: Option<Box<str>>,
     /// In place of `value`: an address range such as `10.0.0.0/8`, or a list of them.
     #[serde(default, deserialize_with = "even_if_null")]
     #[schemars(with = "Option<Ranges>")]
-    pub cidr: Option<Box<Spanned<TextOr<Vec<Text>>>>>,
+    pub cidr: Option<Box<Located<TextOr<Vec<Text>>>>>,
     /// One counter for each subnet, and not for each address.
     pub group_by_prefix: Option<Box<Mapping<GroupByPrefix>>>,
     /// The rule's limit.
@@ -64,9 +65,9 @@ pub struct Descriptor {
     pub rate_limit: Option<Box<Mapping<RateLimit>>>,
     /// In place of `rate_limit`: several limits. A call must fit all of them.
     #[schemars(length(max = 16))]
-    pub rate_limits: Option<Vec<Mapping<RateLimit>>>,
+    pub rate_limits: Option<Box<[Mapping<RateLimit>]>>,
     /// The rules for the next entry.
-    pub descriptors: Option<Vec<Mapping<Descriptor>>>,
+    pub descriptors: Option<Box<[Mapping<Descriptor>]>>,
     /// Counts, but never refuses or holds a call.
     #[schemars(with = "Option<Flag>")]
     pub shadow_mode: Option<bool>,
@@ -81,15 +82,15 @@ pub struct Descriptor {
     pub value_to_metric: Option<bool>,
     /// All values that match the pattern share one counter. With `cidr`, each range has one.
     #[schemars(with = "Option<Flag>")]
-    pub share_threshold: Option<Spanned<bool>>,
+    pub share_threshold: Option<Box<Located<bool>>>,
     /// What calls get while the store does not answer.
     #[schemars(with = "Option<FailureName>")]
     pub on_store_failure: Option<Text>,
     /// The body of the 429.
     #[schemars(with = "Option<Literal>")]
-    pub message: Option<String>,
+    pub message: Option<Box<str>>,
     /// Returned as dynamic metadata when the rule passes.
-    pub metadata: Option<Metadata>,
+    pub metadata: Option<Box<Metadata>>,
     /// Keeps a running total of the calls that fit this rule's limits.
     pub tally: Option<Box<Mapping<Tally>>>,
 }
@@ -138,7 +139,7 @@ pub struct RateLimit {
     #[schemars(with = "Option<Literal>")]
     pub name: Option<Text>,
     /// Limits with these names drop out of any call that matches this one.
-    pub replaces: Option<Vec<Mapping<Replaces>>>,
+    pub replaces: Option<Box<[Mapping<Replaces>]>>,
     /// Which calls pay. By default admitted ones do, and all with a cost above 1 or a descriptor's own.
     #[schemars(with = "Option<ChargingName>")]
     pub charge: Option<Text>,
@@ -156,7 +157,7 @@ pub struct RateLimit {
     pub timezone: Option<Text>,
     /// On an item of `rate_limits`: this one limit counts, but never refuses a call or shows in a header.
     #[schemars(with = "Option<Flag>")]
-    pub shadow_mode: Option<Spanned<bool>>,
+    pub shadow_mode: Option<Box<Located<bool>>>,
     /// On an item of `rate_limits`: the body of the 429 when this limit refuses.
     #[schemars(with = "Option<Literal>")]
     pub message: Option<Text>,

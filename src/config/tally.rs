@@ -33,14 +33,14 @@ pub fn check_tally(
         }
     })?;
     let by = written.by.as_deref().unwrap_or_default();
-    for key in by.iter().filter(|key| !path.contains(&key.value.as_str())) {
+    for key in by.iter().filter(|key| !path.contains(&&*key.value)) {
         report.error(
             key.defined,
             format!("`by` takes the keys of this rule and those above it: {}", unknown("key", &key.value, path)),
         );
     }
     let max_values = read(&written.max_values, report, parse_count).unwrap_or(DEFAULT_MAX_VALUES);
-    let tally = Tally { name: name.clone(), by: by.iter().map(|key| key.value.as_str().into()).collect(), max_values };
+    let tally = Tally { name: name.clone(), by: by.iter().map(|key| key.value.clone()).collect(), max_values };
     let shared = known.entry(name.clone()).or_insert_with(|| Arc::new(tally.clone()));
     if **shared != tally {
         report.error(

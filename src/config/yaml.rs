@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::thread;
 
-use serde_saphyr::{DuplicateKeyPolicy, Error, Location, Options, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, Error, Options, UserMessageFormatter};
 
 use super::aliases::{MAX_ALIASED_NODES, find_excess};
 use super::fault::{ConfigError, Fault};
+use super::located::Location;
 use super::mapping::Mapping;
 use super::schema::Document;
 use crate::model::request::MAX_ENTRIES;
@@ -55,7 +56,7 @@ fn parse_here(name: &str, bytes: &[u8]) -> Result<Source, ConfigError> {
     let documents: Result<Vec<_>, Error> = match read(DuplicateKeyPolicy::Error) {
         // envoyproxy/ratelimit keeps the last, so its files must load.
         Err(error) if matches!(error.original_error(), Error::DuplicateMappingKey { .. }) => {
-            let location = error.location().unwrap_or(Location::UNKNOWN);
+            let location = error.location().map_or(Location::UNKNOWN, Location::from);
             warnings.push(Fault::new(
                 &name,
                 location,
@@ -87,7 +88,7 @@ fn find(name: &Arc<str>, text: &str, character: char, cause: &str) -> Option<Fau
     let (before, _) = text.split_once(character)?;
     let line = before.rsplit('\n').next().unwrap_or_default();
     let position =
-        Some(Position { line: before.matches('\n').count() as u64 + 1, column: line.chars().count() as u64 + 1 });
+        Some(Position { line: before.matches('\n').count() as u32 + 1, column: line.chars().count() as u32 + 1 });
     Some(Fault { source: name.clone(), position, cause: cause.into() })
 }
 
@@ -115,12 +116,12 @@ fn options(file_bytes: usize, duplicate_keys: DuplicateKeyPolicy) -> Options {
 }
 
 fn fault(name: &Arc<str>, error: &Error) -> Fault {
-    let location = error.location().unwrap_or(Location::UNKNOWN);
+    let location = error.location().unwrap_or(serde_saphyr::Location::UNKNOWN);
     let text = error.render_with_formatter(&UserMessageFormatter);
     let cause = text.replace(&format!(" at line {}, column {}", location.line(), location.column()), "");
     if error.budget_breach().is_some() || cause.contains("limit exceeded") {
-        return Fault::new(name, location, "the file nests too deeply, or its aliases expand to too much");
+        return Fault::new(name, location.into(), "the file nests too deeply, or its aliases expand to too much");
     }
     let plainer = PLAINER_WORDS.iter().find(|(jargon, _)| cause.contains(jargon));
-    Fault::new(name, location, plainer.map_or(cause.as_str(), |(_, plain)| plain))
+    Fault::new(name, location.into(), plainer.map_or(cause.as_str(), |(_, plain)| plain))
 }

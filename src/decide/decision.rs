@@ -102,7 +102,10 @@ impl<'a, 'r> Call<'a, 'r> {
 
     fn remaining_and_reset(&self, index: usize) -> (u64, Millis) {
         let terms = &self.bill.charges[index].terms;
-        self.readings.charges[index].remaining_and_reset(terms, self.plan.limits[index].requests)
+        match self.readings.charges[index].remaining_and_reset(terms, self.plan.limits[index].requests) {
+            (0, millis) => (0, self.unless_it_lapses(index, Wait { in_vain: false, millis }).millis),
+            figures => figures,
+        }
     }
 
     fn limit_status(&self, index: usize, remaining: u64, reset: Millis) -> LimitStatus {
@@ -198,6 +201,10 @@ impl<'a, 'r> Call<'a, 'r> {
                 None => ordinary = ordinary.max(wait.millis),
             }
         }
+        // Its counter was not asked, so it may well pass once its block ends.
+        if self.plan.descriptors.iter().any(|planned| planned.is_blocked_quota && !planned.refund) {
+            return ordinary;
+        }
         ordinary.max(by_group.into_values().min().unwrap_or_default().millis)
     }
 
@@ -207,7 +214,17 @@ impl<'a, 'r> Call<'a, 'r> {
         let own = &self.readings.charges[index];
         let last = self.last_readings.get(charge.key.as_bytes()).copied().unwrap_or(own);
         let is_full = || last.measure(&charge.terms).is_some_and(|measure| measure.remaining() < charge.demand);
-        if !own.room || is_full() { last.until_room(&charge.terms, charge.demand) } else { Wait::default() }
+        if own.room && !is_full() {
+            return Wait::default();
+        }
+        self.unless_it_lapses(index, last.until_room(&charge.terms, charge.demand))
+    }
+
+    /// Nobody should wait for a limit past the end of the exception that made it.
+    fn unless_it_lapses(&self, index: usize, wait: Wait) -> Wait {
+        let Ok(place) = self.plan.lapses.binary_search_by_key(&index, |&(index, _)| index) else { return wait };
+        let millis = self.plan.lapses[place].1 - self.plan.now;
+        if millis < wait.millis { Wait { in_vain: false, millis } } else { wait }
     }
 
     fn blocked_wait(&self, until: Option<Millis>) -> Wait {

@@ -6,7 +6,7 @@
 use hashbrown::HashSet;
 use smallvec::SmallVec;
 
-use super::{Bill, Charge, Readings, Role, TallyMove};
+use super::{Bill, Charge, Key, Readings, Role, TallyMove};
 
 #[derive(Clone, Debug, Default)]
 pub struct Part {
@@ -54,6 +54,14 @@ impl Part {
         let sees_all = own.iter().filter(|group| unspent.contains(*group)).count() == unspent.len();
         own.retain(|group| !sees_all || !unspent.contains(group));
         self.watched_groups = own;
+    }
+
+    /// One of its keys. They all have the same tag and server.
+    pub fn key<'a>(&self, bill: &'a Bill) -> &'a Key {
+        match self.charges.first() {
+            Some(&index) => &bill.charges[index as usize].key,
+            None => &bill.tally_moves[self.tally_moves[0] as usize].keys.totals,
+        }
     }
 
     /// Each with its index in the bill.

@@ -14,7 +14,8 @@ use super::{Bill, Charge, KeyPrefix, Operation, Role, TallyMove, Treatment};
 use crate::algorithm::Terms;
 use crate::model::rules::{Asker, Domain, Rule};
 use crate::model::{
-    Action, Charging, Descriptor, ExceptionRow, ExceptionTable, Limit, Millis, OnStoreFailure, Request, Rules, ShardBy,
+    Action, Charging, Descriptor, Entry, ExceptionRow, ExceptionTable, Limit, Millis, OnStoreFailure, Request, Rules,
+    ShardBy,
 };
 
 /// What is needed, beside its bill and readings, to answer a call.
@@ -23,6 +24,8 @@ pub struct Plan<'r> {
     pub descriptors: SmallVec<[Planned<'r>; 1]>,
     /// For each charge, its limit.
     pub limits: SmallVec<[Cow<'r, Limit>; 1]>,
+    /// By the charge's index, when a limit that an exception tightened or added ends.
+    pub lapses: Vec<(usize, Millis)>,
     pub ignored_refunds: u64,
     pub now: Millis,
 }
@@ -37,6 +40,8 @@ pub struct Planned<'r> {
     /// Whether the whole rule is in shadow mode.
     pub shadow: bool,
     pub quota_group: Option<u16>,
+    /// Whether it is blocked, and will be a quota when the block ends.
+    pub is_blocked_quota: bool,
     pub refund: bool,
     pub on_store_failure: OnStoreFailure,
     /// Indices into the bill's charges. Only a limited descriptor has any.
@@ -112,6 +117,7 @@ impl<'r> Planner<'r, '_> {
                 domain,
                 descriptors: SmallVec::with_capacity(count),
                 limits: SmallVec::with_capacity(count),
+                lapses: Vec::new(),
                 ignored_refunds: 0,
                 now: self.now,
             },
@@ -139,13 +145,14 @@ impl<'r> Planner<'r, '_> {
         if domain.is_none() || self.exceptions.is_empty() {
             return case;
         }
-        let find = |entries| {
+        let find = |entries: &[Entry]| {
             let row = self.exceptions.find(&request.domain, entries, self.now)?;
             (!self.counters_only || row.exception.action == Action::Limit).then_some(row)
         };
         let group = case.found.as_ref().and_then(|found| found.group(&descriptor.entries));
         if group.as_ref() != Some(&descriptor.entries) {
-            case.own_exception = find(&descriptor.entries);
+            let respelled = || case.found.as_ref()?.respelled(&descriptor.entries);
+            case.own_exception = find(&descriptor.entries).or_else(|| find(&respelled()?));
         }
         case.group_exception = group.as_ref().and_then(|group| find(group));
         case
@@ -157,6 +164,7 @@ impl<'r> Planner<'r, '_> {
         let mut owners: SmallVec<[Owner; 16]> = SmallVec::new();
         if draft.plan.domain.is_some() {
             case.each_limit(defaults, &draft.replaced, |limit, owner| {
+                draft.plan.lapses.extend(case.lapse_of(&limit).map(|end| (draft.plan.limits.len(), end)));
                 draft.plan.limits.push(limit);
                 owners.push(owner);
             });
@@ -164,11 +172,12 @@ impl<'r> Planner<'r, '_> {
         let has_limits = !owners.is_empty();
         let treatment = case.treatment(has_limits);
         let rule_in_force = case.rule_in_force();
+        let has_quota_mode = self.quota_mode || (has_limits && rule_in_force.is_some_and(|rule| rule.quota));
         let is_quota = match treatment {
             Treatment::Unlimited | Treatment::Blocked { .. } => false,
             // An exemption changes nothing for the other quotas, unless the descriptor was one of them.
             Treatment::Exempt if rule_in_force.is_some_and(|rule| rule.unlimited) => false,
-            _ => self.quota_mode || (has_limits && rule_in_force.is_some_and(|rule| rule.quota)),
+            _ => has_quota_mode,
         };
         let mut planned = Planned {
             treatment,
@@ -177,6 +186,7 @@ impl<'r> Planner<'r, '_> {
             exception: case.exception().cloned(),
             shadow: treatment == Treatment::Limited && rule_in_force.is_some_and(|rule| rule.shadow),
             quota_group: is_quota.then(|| draft.quotas.join(&case.descriptor.entries)),
+            is_blocked_quota: has_quota_mode && matches!(treatment, Treatment::Blocked { .. }),
             refund: case.descriptor.refund,
             on_store_failure: case.rule().map_or(defaults.on_store_failure, |rule| rule.on_store_failure),
             charges: first..draft.plan.limits.len(),
@@ -189,6 +199,7 @@ impl<'r> Planner<'r, '_> {
             self.add_charges(draft, case, &planned, &owners);
         } else {
             draft.plan.limits.truncate(first);
+            draft.plan.lapses.truncate(draft.plan.lapses.partition_point(|&(index, _)| index < first));
             planned.charges = first..first;
         }
         draft.bill.vetoed |= matches!(treatment, Treatment::Blocked { .. }) && !planned.refund;

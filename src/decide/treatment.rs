@@ -106,6 +106,19 @@ impl<'r> Case<'r, '_> {
         }
     }
 
+    /// When one of `each_limit`'s ends, if an exception has added it or made it tighter than the rule's.
+    pub fn lapse_of(&self, limit: &Limit) -> Option<Millis> {
+        let mut exceptions = [&self.own_exception, &self.group_exception].into_iter().filter_map(limit_exception);
+        let end = exceptions.find(|exception| exception.limits.iter().any(|new| new.is_for(limit)))?.expiry()?;
+        let usual = self.rule_in_force().map_or(&[][..], |rule| &rule.limits);
+        let is_as_tight = |usual: &Limit| {
+            usual.has_same_algorithm_and_window(limit)
+                && usual.shadow == limit.shadow
+                && usual.requests <= limit.requests
+        };
+        (!usual.iter().any(is_as_tight)).then_some(end)
+    }
+
     /// The entries, as they stand in the key of a counter with this owner.
     pub fn keyed_entries(&self, owner: Owner) -> impl Iterator<Item = KeyedEntry<'_>> + Clone {
         self.descriptor.entries.iter().enumerate().map(move |(index, entry)| {

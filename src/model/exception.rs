@@ -104,7 +104,9 @@ impl Exception {
         let mut resized_any = false;
         for new in &self.limits {
             let mut resized = false;
-            for limit in limits[..usual].iter_mut().filter(|limit| new.is_for(limit)) {
+            // A limit that is being tried out beside an enforced one stays as it is.
+            let has_enforced = limits[..usual].iter().any(|limit| new.is_for(limit) && !limit.shadow);
+            for limit in limits[..usual].iter_mut().filter(|limit| new.is_for(limit) && limit.shadow != has_enforced) {
                 limit.to_mut().resize(new.requests_per_unit);
                 resized = true;
             }

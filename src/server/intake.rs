@@ -1,7 +1,8 @@
 //! Decides which gRPC calls a worker takes on when more come than its CPU can answer.
 //!
 //! A worker that started every call it read would read less and less often, until all calls were late before it saw
-//! them. So it starts only a little work at a time, newest calls first, and keeps reading in between.
+//! them. So it starts only a little work at a time, and keeps reading in between. Once the oldest call has
+//! waited long, the newest go first, since they have the most time left.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -39,7 +40,7 @@ struct State {
 struct Waiting {
     call: Call,
     work: usize,
-    late_at: Instant,
+    patience: Duration,
 }
 
 impl Intake {
@@ -51,7 +52,7 @@ impl Intake {
         }
         // The last quarter is too little for the store's answer and the way back.
         let patience = call.timeout().map_or(LONGEST_COURTESY, |timeout| timeout / 4 * 3);
-        state.waiting.push_back(Waiting { late_at: call.arrival + patience, call, work });
+        state.waiting.push_back(Waiting { call, work, patience });
         if !std::mem::replace(&mut state.is_draining, true) {
             tokio::spawn(self.clone().drain());
         }
@@ -86,16 +87,20 @@ impl Intake {
         }
     }
 
-    /// Starts the newest calls, and gathers the late ones. Returns whether any are left.
+    /// Starts some calls, and gathers the late ones. Returns whether any are left.
     fn take_turn(self: &Arc<Self>, late: &mut Vec<Call>) -> bool {
         let now = Instant::now();
         let mut state = self.0.lock();
+        let is_late = |waiting: &Waiting| now - waiting.call.arrival >= waiting.patience;
+        let has_waited_long = |waiting: &Waiting| now - waiting.call.arrival >= waiting.patience / 2;
+        let pop =
+            if state.waiting.front().is_some_and(has_waited_long) { VecDeque::pop_back } else { VecDeque::pop_front };
         while state.unstarted < WORK_PER_TURN
-            && let Some(Waiting { call, work, late_at }) = state.waiting.pop_back()
+            && let Some(next) = pop(&mut state.waiting)
         {
-            if late_at <= now { late.push(call) } else { self.start(&mut state, call, work) }
+            if is_late(&next) { late.push(next.call) } else { self.start(&mut state, next.call, next.work) }
         }
-        while state.waiting.len() > MAX_WAITING || state.waiting.front().is_some_and(|oldest| oldest.late_at <= now) {
+        while state.waiting.len() > MAX_WAITING || state.waiting.front().is_some_and(is_late) {
             late.extend(state.waiting.pop_front().map(|oldest| oldest.call));
         }
         state.is_draining = !state.waiting.is_empty();

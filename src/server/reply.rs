@@ -21,6 +21,8 @@ pub struct ReplyOptions {
     pub dynamic_metadata: bool,
     /// Off, a window of several units goes out with no unit, since an older Envoy would print a false `w=`.
     pub unit_multiplier: bool,
+    /// Off where replies must equal envoyproxy/ratelimit's.
+    pub corrects_retry_after: bool,
 }
 
 /// The names of the three headers.
@@ -33,15 +35,11 @@ pub struct LimitHeaders {
 
 impl ReplyOptions {
     pub fn build(&self, request: &Request, decision: &Decision) -> RateLimitResponse {
+        let retry_after = self.corrects_retry_after.then(|| retry_after(decision)).flatten();
         RateLimitResponse {
             overall_code: code(!decision.admitted).into(),
             statuses: decision.statuses.iter().map(|status| self.status(status)).collect(),
-            response_headers_to_add: self
-                .headers(decision)
-                .into_iter()
-                .flatten()
-                .chain(retry_after(decision))
-                .collect(),
+            response_headers_to_add: self.headers(decision).into_iter().flatten().chain(retry_after).collect(),
             raw_body: decision.message.as_ref().map(|text| Bytes::copy_from_slice(text.as_bytes())).unwrap_or_default(),
             dynamic_metadata: self.metadata(request, decision).map(to_struct),
         }
@@ -104,13 +102,13 @@ impl ReplyOptions {
     }
 }
 
-/// Envoy makes its own from the longest reset among the statuses that are over. That is too long where a spent quota
-/// is not what refused the call, and this one then takes its place.
+/// Envoy makes its own from the longest reset among the statuses that are over. Where that is wrong, as when a spent
+/// quota is not what refused the call, this one takes its place.
 fn retry_after(decision: &Decision) -> Option<HeaderValue> {
     let seconds = decision.retry_after()?.as_secs();
     let over = decision.statuses.iter().filter(|status| status.over_limit);
     let envoys = over.filter_map(|status| status.limit.as_ref()).map(LimitStatus::reset_seconds).max()?;
-    (envoys > seconds).then(|| HeaderValue { key: "Retry-After".into(), value: seconds.to_string() })
+    (envoys != seconds).then(|| HeaderValue { key: "Retry-After".into(), value: seconds.to_string() })
 }
 
 pub fn code(over_limit: bool) -> Code {
@@ -152,17 +150,22 @@ fn describe(descriptor: &Descriptor) -> Value {
 
 /// The backend and model of each quota group that is not spent, which Envoy AI Gateway routes by.
 fn passed_backends(request: &Request, decision: &Decision) -> Option<Value> {
-    let mut seen = HashSet::new();
+    let descriptors = request.descriptors.iter().map(backend_of).zip(&decision.statuses);
+    // A blocked member is in no group, and must still keep its backend off the list.
+    let mut seen: HashSet<_> =
+        descriptors.clone().filter(|(_, status)| status.over_limit).map(|(backend, _)| backend).collect();
     let mut backends = Vec::new();
-    for (descriptor, status) in request.descriptors.iter().zip(&decision.statuses) {
-        let value_of = |key: &str| descriptor.entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
-        let values = BACKEND_KEYS.map(value_of);
-        if status.quota_group_passes && values != [None, None] && seen.insert(values) {
-            let field = |key| (key, value_of(key).map(|value| json!(String::from_utf8_lossy(value))));
-            backends.push(Value::from(present(BACKEND_KEYS.map(field))));
+    for (backend, status) in descriptors {
+        if status.quota_group_passes && backend.iter().any(|(_, value)| value.is_some()) && seen.insert(backend) {
+            let fields = backend.map(|(key, value)| (key, value.map(|value| json!(String::from_utf8_lossy(value)))));
+            backends.push(Value::from(present(fields)));
         }
     }
     (!backends.is_empty()).then_some(backends.into())
+}
+
+fn backend_of(descriptor: &Descriptor) -> [(&'static str, Option<&Bytes>); 2] {
+    BACKEND_KEYS.map(|key| (key, descriptor.entries.iter().find(|entry| entry.key == key).map(|entry| &entry.value)))
 }
 
 fn describe_tally(TallyStatus { name, value, counted, total }: &TallyStatus) -> Value {

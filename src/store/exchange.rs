@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -32,6 +33,10 @@ impl Exchange {
     pub fn new(bill: Bill, start: Instant, deadline: Option<Instant>, jobs: usize) -> Arc<Self> {
         let state = State { readings: Readings::missing(&bill), awaited: jobs, waker: None };
         Arc::new(Self { bill, start, deadline, given_up: AtomicBool::new(false), state: Mutex::new(state) })
+    }
+
+    pub fn time_allowed(&self) -> Option<Duration> {
+        Some(self.deadline? - self.start)
     }
 
     /// Ends when every job has answered. Only one task may wait at a time.
@@ -94,12 +99,8 @@ impl Job {
         &self.exchange.bill
     }
 
-    /// One of its keys. They all have the same tag and server.
     pub fn key(&self) -> &Key {
-        match self.part.charges.first() {
-            Some(&index) => &self.bill().charges[index as usize].key,
-            None => &self.bill().tally_moves[self.part.tally_moves[0] as usize].keys.totals,
-        }
+        self.part.key(self.bill())
     }
 
     pub fn is_correction(&self) -> bool {

@@ -16,7 +16,7 @@ use super::memcached::{Memcached, MemcachedStore};
 use super::redis::{Redis, RedisStore};
 use super::split::split;
 use super::timeout::{Expired, within};
-use crate::decide::{Bill, Readings, rewind, undo};
+use crate::decide::{Bill, Part, Readings, rewind, undo};
 use crate::model::{Clock, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,14 +122,26 @@ impl Remote {
         let loose_end = if parts.len() > 1 { LooseEnd::UndoIfRefused } else { LooseEnd::Nothing };
         let exchange = Exchange::new(bill, start, deadline, parts.len());
         let mut timeout = Duration::ZERO;
+        let has_time = self.has_time(&exchange, &parts);
         for part in parts {
-            let job = Job::new(exchange.clone(), part);
+            let mut job = Job::new(exchange.clone(), part);
+            if !has_time {
+                job.fail(StoreError::Timeout);
+            }
             timeout = timeout.max(match &self.connections {
                 Connections::Redis(store) => store.submit(job),
                 Connections::Memcached(store) => store.submit(job),
             });
         }
         Pending { remote: self, exchange, timeout, loose_end }
+    }
+
+    /// A call is let in whole or not at all. If each node chose among its own parts, few calls would get all theirs.
+    fn has_time(&self, exchange: &Exchange, parts: &[Part]) -> bool {
+        let (Connections::Redis(store), Some(time_allowed)) = (&self.connections, exchange.time_allowed()) else {
+            return true;
+        };
+        parts.iter().all(|part| store.has_time(part.key(&exchange.bill), time_allowed))
     }
 
     /// Nobody needs to wait for corrections, since they are made whether or not anyone does.
@@ -159,10 +171,10 @@ impl Pending<'_> {
     fn note_lateness(&self) {
         let StoreMeters { late_calls, lateness_reports, .. } = &*self.remote.meters;
         late_calls.inc();
-        if let Some(deadline) = self.exchange.deadline
+        if let Some(allowed) = self.exchange.time_allowed()
             && lateness_reports.allows()
         {
-            let allowed = (deadline - self.exchange.start).as_millis();
+            let allowed = allowed.as_millis();
             warn!(
                 "the store is slower than the deadline: it could not answer within the {allowed} ms that a caller \
                  left for it, so on_store_failure decides; weir_store_late_calls_total counts such calls"

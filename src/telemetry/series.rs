@@ -1,8 +1,10 @@
 //! The counters of each rule, which outlive reloads, and the capped set that is named after request values.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use hashbrown::HashTable;
 use parking_lot::{Mutex, RwLock};
 
 use super::counts::{Descriptors, Hits};
@@ -47,6 +49,7 @@ pub struct SeriesIndex {
 #[derive(Debug)]
 pub struct Registry {
     attached: Mutex<Attached>,
+    hasher: RandomState,
     pub unknown_domains: DomainSeries,
     /// Absent unless a sink shows them.
     pub by_value: Option<ValueSeries>,
@@ -54,7 +57,8 @@ pub struct Registry {
 
 #[derive(Debug, Default)]
 struct Attached {
-    rules: HashMap<(Arc<str>, Box<str>, bool), Arc<Series>>,
+    /// By `Series::identity`.
+    rules: HashTable<Arc<Series>>,
     domains: HashMap<Arc<str>, Arc<DomainSeries>>,
 }
 
@@ -62,6 +66,12 @@ struct Attached {
 pub struct ValueSeries {
     series: RwLock<HashMap<Box<[u8]>, Arc<Series>>>,
     cap: usize,
+}
+
+impl Series {
+    fn identity(&self) -> (&str, &str, bool) {
+        (&self.domain, &self.rule, self.names_values)
+    }
 }
 
 impl SeriesIndex {
@@ -90,6 +100,7 @@ impl Registry {
         let overflow = Arc::new(Series { dotted: (*b"overflow").into(), ..Series::default() });
         Self {
             attached: Mutex::default(),
+            hasher: RandomState::new(),
             unknown_domains: DomainSeries { overflow, ..DomainSeries::default() },
             by_value: (max_value_series > 0).then(|| ValueSeries { series: RwLock::default(), cap: max_value_series }),
         }
@@ -106,18 +117,25 @@ impl Registry {
             attached.domains.insert(domain.name.clone(), series.clone());
             index.domains.push(series);
         }
+        let hash_of = |series: &Arc<Series>| self.hasher.hash_one(series.identity());
+        attached.rules.reserve(rules.count, hash_of);
         rules.walk(|domain, path, rule| {
             if !rule.has_limit() {
                 return;
             }
-            let label = rule_label(path).into_boxed_str();
+            let label = rule_label(path);
             let names_values = rule.detailed_metric || path.iter().any(|rule| rule.value_to_metric);
-            let key = (domain.name.clone(), label.clone(), names_values);
-            let series = earlier.rules.get(&key).cloned().unwrap_or_else(|| {
-                let dotted = dotted_name(&domain.name, path).into_bytes().into();
-                Arc::new(Series { domain: domain.name.clone(), rule: label, dotted, names_values, ..Series::default() })
-            });
-            index.rules[rule.id] = Some(attached.rules.entry(key).or_insert(series).clone());
+            let identity = (&*domain.name, label.as_str(), names_values);
+            let hash = self.hasher.hash_one(identity);
+            let is_same = |series: &Arc<Series>| series.identity() == identity;
+            let new = || {
+                let dotted = dotted_name(&domain.name, path).as_bytes().into();
+                let rule = label.as_str().into();
+                Arc::new(Series { domain: domain.name.clone(), rule, dotted, names_values, ..Series::default() })
+            };
+            let kept_or_new = || earlier.rules.find(hash, is_same).cloned().unwrap_or_else(new);
+            let series = attached.rules.entry(hash, is_same, hash_of).or_insert_with(kept_or_new);
+            index.rules[rule.id] = Some(series.get().clone());
         });
         index
     }
@@ -129,7 +147,7 @@ impl Registry {
     /// The series of rules and of overrides, none of which is named after a request's values.
     pub fn configured(&self) -> Vec<Arc<Series>> {
         let attached = self.attached.lock();
-        attached.rules.values().chain(attached.domains.values().map(|domain| &domain.overrides)).cloned().collect()
+        attached.rules.iter().chain(attached.domains.values().map(|domain| &domain.overrides)).cloned().collect()
     }
 
     /// What StatsD and the Prometheus port show.

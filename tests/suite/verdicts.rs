@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use weir::{Decision, Request};
 
 use crate::support::calls::{each_algorithm, limits, request, reset, summary, user_rule};
+use crate::support::envoy::{Envoy, FAIL_CLOSED};
 use crate::support::http;
 use crate::support::redis::Redis;
 use crate::support::replica::Replica;
@@ -275,4 +276,54 @@ async fn quotas_of_one_backend_and_model_are_spent_together() {
     assert_eq!(call(&first).await, (200, passed("first"), json!({"from": "large"})));
     assert_eq!(call(&first).await, (429, Value::Null, Value::Null));
     assert_eq!(call(&[first[0], ("second", "small"), first[1]]).await, (200, passed("second"), Value::Null));
+}
+
+#[tokio::test]
+async fn no_wait_outlasts_the_exception_that_causes_it() {
+    let redis = Redis::start();
+    let rules = [quota("a", 9, "day"), quota("spent", 0, "hour"), user_rule("requests_per_unit: 2, unit: hour")];
+    for weir in on_both_stores(&redis, &rules.join(",")) {
+        let for_3_seconds = |mut exception: Value| {
+            exception["expires_at"] = json!("2026-08-20T00:00:03Z");
+            exception
+        };
+        except(&weir, "a=1", for_3_seconds(json!({"action": "block"})));
+        except(&weir, "user=added", for_3_seconds(limit_of(0, "day")));
+        except(&weir, "user=lowered", for_3_seconds(limit_of(1, "hour")));
+        except(&weir, "user=raised", for_3_seconds(limit_of(3, "hour")));
+        for (call, wait) in [("a=1; spent=1", 3), ("user=added", 3), ("user=lowered", 3), ("user=raised", 3_600)] {
+            weir.admitted(call, 3).await;
+            assert_eq!(retry_after(&weir.decide(call).await), wait, "{call}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_block_on_an_address_holds_for_all_its_spellings() {
+    let weir = Replica::new(None);
+    weir.rules("{key: ip, group_by_prefix: {v4: 24}, rate_limit: {requests_per_unit: 9, unit: hour}}");
+    for (blocked, spelling) in [("10.9.9.9", "::ffff:10.9.9.9"), ("2001:db8::1", "2001:DB8:0::1")] {
+        except(&weir, &format!("ip={blocked}"), json!({"action": "block"}));
+        assert_eq!(weir.call(&format!("ip={spelling}")).await, "over !");
+    }
+}
+
+#[tokio::test]
+async fn envoy_gives_the_wait_after_which_the_call_passes() {
+    let limit = |unit| format!("rate_limit: {{requests_per_unit: 1, unit: {unit}, algorithm: sliding_log}}");
+    let rules = format!(
+        "{{key: user, {}}}, {{key: spent, quota_mode: true, {}}}, {}",
+        limit("hour"),
+        limit("month"),
+        quota("ample", 99, "month")
+    );
+    let weir = Weir::serve(&format!("{{domain: demo, descriptors: [{rules}]}}"), &[]);
+    let of_user = "- request_headers: {header_name: x-user, descriptor_key: user}";
+    let more = |key| format!("\n{:24}- actions: [generic_key: {{descriptor_key: {key}, descriptor_value: a}}]", "");
+    let actions = [of_user, &more("spent"), &more("ample")].concat();
+    let with_header = "domain: demo\n                      enable_retry_after_header: true";
+    let envoy = Envoy::demo(weir.grpc_port, &[FAIL_CLOSED, (of_user, &actions), ("domain: demo", with_header)]);
+    assert_eq!(envoy.get_as("ann").await.status, 200);
+    let wait: u64 = envoy.get_as("ann").await.header("retry-after").parse().unwrap();
+    assert!((3_500..=3_600).contains(&wait), "{wait}");
 }

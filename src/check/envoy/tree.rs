@@ -62,7 +62,7 @@ fn load(text: &str) -> Result<Vec<MarkedYamlOwned>, ScanError> {
 
 /// The list of documents is on no line.
 fn position(marker: &Marker) -> Option<Position> {
-    (marker.line() > 0).then(|| Position { line: marker.line() as u64, column: marker.col() as u64 + 1 })
+    (marker.line() > 0).then(|| Position { line: marker.line() as u32, column: marker.col() as u32 + 1 })
 }
 
 /// Protobuf's JSON takes both `rate_limits` and `rateLimits`.

@@ -47,8 +47,8 @@ struct Checked<'a> {
 #[derive(Serialize)]
 struct Finding<'a> {
     file: &'a str,
-    line: Option<u64>,
-    column: Option<u64>,
+    line: Option<u32>,
+    column: Option<u32>,
     message: &'a str,
 }
 

@@ -167,7 +167,7 @@ impl Settings {
             max_connections: self.listen.max_connections,
             drain: self.listen.drain,
             health,
-            reply: self.reply.options(),
+            reply: self.reply.options(persona),
         })
     }
 }

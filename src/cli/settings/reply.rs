@@ -3,7 +3,7 @@
 use clap::Args;
 use hyper::header::HeaderName;
 
-use super::Switch;
+use super::{Persona, Switch};
 use crate::server::{LimitHeaders, ReplyOptions};
 
 #[derive(Debug, Args)]
@@ -27,7 +27,7 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub fn options(&self) -> ReplyOptions {
+    pub fn options(&self, persona: Persona) -> ReplyOptions {
         ReplyOptions {
             headers: (self.limit_response_headers_enabled == Some(Switch::On)).then(|| LimitHeaders {
                 limit: self.limit_limit_header.clone(),
@@ -36,6 +36,7 @@ impl Reply {
             }),
             dynamic_metadata: self.response_dynamic_metadata == Some(Switch::On),
             unit_multiplier: self.send_unit_multiplier == Some(Switch::On),
+            corrects_retry_after: persona == Persona::Weir,
         }
     }
 }

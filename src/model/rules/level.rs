@@ -1,8 +1,9 @@
 //! The rules at one level of the tree, and which of them an entry takes.
 
+use std::hash::BuildHasher;
 use std::net::IpAddr;
 
-use hashbrown::HashMap;
+use hashbrown::{DefaultHashBuilder, HashMap, HashTable};
 use ipnet::IpNet;
 
 use super::Rule;
@@ -41,14 +42,28 @@ struct Index {
 /// Positions in `Index::rules`.
 #[derive(Debug, Default)]
 struct Branches {
-    /// With a place in `patterns`, if the value is one.
-    values: HashMap<Box<[u8]>, (usize, Option<usize>)>,
+    /// By the hash of the rule's value, which is not stored a second time.
+    values: HashTable<ValueEntry>,
+    hasher: DefaultHashBuilder,
     ranges: Ranges,
     patterns: Patterns,
     any: Option<usize>,
 }
 
+/// It keeps its hash, so that growing the table reads no rule.
+#[derive(Debug)]
+struct ValueEntry {
+    hash: u64,
+    position: usize,
+}
+
 impl Level {
+    pub fn reserve(&mut self, more_rules: usize) {
+        if more_rules > 0 {
+            self.0.get_or_insert_default().rules.reserve(more_rules);
+        }
+    }
+
     /// On a clash with an earlier rule, returns what both claim.
     pub fn insert(&mut self, rule: Rule) -> Result<(), String> {
         let index = self.0.get_or_insert_default();
@@ -62,9 +77,13 @@ impl Level {
             }
             Selector::Any => {}
             Selector::Value(value) => {
-                let pattern = value.contains('*').then(|| branches.patterns.push(value, position));
-                if branches.values.insert(value.as_bytes().into(), (position, pattern)).is_some() {
+                if branches.find_value(&index.rules, value.as_bytes()).is_some() {
                     return Err(format!("key {key:?} with value {value:?}"));
+                }
+                let hash = branches.hasher.hash_one(value.as_bytes());
+                branches.values.insert_unique(hash, ValueEntry { hash, position }, |entry| entry.hash);
+                if value.contains('*') {
+                    branches.patterns.push(value, position);
                 }
             }
             Selector::Ranges(ranges) => {
@@ -129,7 +148,7 @@ impl Level {
             let patterns = Some(&index.key_patterns).filter(|patterns| !patterns.is_empty())?;
             first_match(patterns, &[key, value].join(&b'_'))
         };
-        let (position, via) = (branches.and_then(|branches| branches.find(value)))
+        let (position, via) = (branches.and_then(|branches| branches.find(&index.rules, value)))
             .or_else(by_key_pattern)
             .or_else(|| Some((branches?.any?, Via::Key)))?;
         Some((&index.rules[position], via))
@@ -137,10 +156,23 @@ impl Level {
 }
 
 impl Branches {
-    fn find(&self, value: &[u8]) -> Option<(usize, Via<'_>)> {
+    fn find_value<'r>(&self, rules: &'r [Rule], value: &[u8]) -> Option<(usize, &'r str)> {
+        if self.values.is_empty() {
+            return None;
+        }
+        let written = |entry: &ValueEntry| match &rules[entry.position].selector {
+            Selector::Value(written) => written.as_str(),
+            _ => "",
+        };
+        let hash = self.hasher.hash_one(value);
+        let entry = self.values.find(hash, |entry| entry.hash == hash && written(entry).as_bytes() == value)?;
+        Some((entry.position, written(entry)))
+    }
+
+    fn find<'r>(&'r self, rules: &'r [Rule], value: &[u8]) -> Option<(usize, Via<'r>)> {
         // A value that spells a pattern out takes that pattern, not an earlier one.
-        if let Some(&(position, pattern)) = self.values.get(value) {
-            return Some((position, pattern.map_or(Via::Value, |at| Via::Pattern(self.patterns.text(at)))));
+        if let Some((position, written)) = self.find_value(rules, value) {
+            return Some((position, if written.contains('*') { Via::Pattern(written) } else { Via::Value }));
         }
         if !self.ranges.is_empty()
             && let Some(address) = parse_address(value)

@@ -77,6 +77,19 @@ impl<'r> Match<'r> {
         self.aliases.iter().find(|(index, _)| *index == entry).map(|(_, alias)| alias)
     }
 
+    /// The entries with each address in its usual spelling, if that differs and the rules read it as an address.
+    pub fn respelled(&self, entries: &[Entry]) -> Option<Vec<Entry>> {
+        let mut respelled = None;
+        for (index, _) in self.aliases.iter().filter(|(_, alias)| alias.kind != AliasKind::Pattern) {
+            let value = &entries[*index].value;
+            if let Some(usual) = parse_address(value).map(|address| address.to_string()).filter(|usual| usual != value)
+            {
+                respelled.get_or_insert_with(|| entries.to_vec())[*index].value = usual.into();
+            }
+        }
+        respelled
+    }
+
     /// If the descriptor shares its counters with others, the entries that name them all.
     pub fn group(&self, entries: &[Entry]) -> Option<Vec<Entry>> {
         let mut shared = self.aliases.iter().filter(|(_, alias)| alias.kind != AliasKind::Address).peekable();

@@ -25,17 +25,15 @@ struct Index {
 }
 
 impl Patterns {
-    /// Returns its place.
-    pub fn push(&mut self, text: &str, rule: usize) -> usize {
+    pub fn push(&mut self, text: &str, rule: usize) {
         self.all.push((Wildcard::new(text), rule));
-        self.all.len() - 1
     }
 
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
     }
 
-    pub fn text(&self, place: usize) -> &str {
+    fn text(&self, place: usize) -> &str {
         self.all[place].0.text()
     }
 

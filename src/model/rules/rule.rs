@@ -13,8 +13,8 @@ pub type Metadata = serde_json::Map<String, serde_json::Value>;
 /// A place in a file, from 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    pub line: u64,
-    pub column: u64,
+    pub line: u32,
+    pub column: u32,
 }
 
 /// One descriptor of a limits file.
@@ -100,7 +100,7 @@ impl Rule {
     }
 
     pub fn line(&self) -> Option<u64> {
-        self.position.map(|position| position.line)
+        self.position.map(|position| position.line.into())
     }
 
     /// Its value, pattern or first range, if it has one.

@@ -200,7 +200,7 @@ impl Known {
 fn domains(source: Option<&Source>) -> BTreeSet<&str> {
     let mut unread = Report::default();
     let documents = source.into_iter().flat_map(|source| &source.documents);
-    documents.filter_map(|document| Some(document.open(&mut unread).domain.as_ref()?.value.as_str())).collect()
+    documents.filter_map(|document| Some(&*document.open(&mut unread).domain.as_ref()?.value)).collect()
 }
 
 #[cfg(test)]

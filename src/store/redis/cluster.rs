@@ -20,6 +20,7 @@ use super::node::Node;
 use super::options::Address;
 use super::queue::Queue;
 use super::rejection::Rejection;
+use crate::decide::Key;
 
 const SLOTS: usize = 16_384;
 static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
@@ -68,7 +69,7 @@ impl Cluster {
     }
 
     pub fn submit(self: &Arc<Self>, job: RedisJob) {
-        let slot = usize::from(SLOT_CHECKSUM.checksum(job.key().tag())) % SLOTS;
+        let slot = slot_of(job.key());
         let mut routes = self.routes.lock();
         match &routes.slots[slot] {
             Some(node) => node.submit(job),
@@ -76,6 +77,10 @@ impl Cluster {
             // Any node redirects to the slot's owner.
             None => self.node(&mut routes, &self.deployment.server.addresses[0]).submit(job),
         }
+    }
+
+    pub fn has_time(&self, key: &Key, time_allowed: Duration) -> bool {
+        self.routes.lock().slots[slot_of(key)].as_ref().is_none_or(|node| node.has_time(time_allowed))
     }
 
     pub fn doubt_slots(&self) {
@@ -175,6 +180,10 @@ impl Cluster {
         self.early.take_all().into_iter().for_each(|job| self.submit(job));
         self.tried.send_replace(true);
     }
+}
+
+fn slot_of(key: &Key) -> usize {
+    usize::from(SLOT_CHECKSUM.checksum(key.tag())) % SLOTS
 }
 
 async fn follow_slots(cluster: Weak<Cluster>) {

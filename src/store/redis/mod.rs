@@ -176,6 +176,14 @@ impl RedisStore {
         (if key.is_per_second() { self.routes.len() - 1 } else { 0 }, key.tag())
     }
 
+    /// Whether the key's node could answer one more call in time.
+    pub fn has_time(&self, key: &Key, time_allowed: Duration) -> bool {
+        match &self.routes[self.place(key).0].router {
+            Router::Node(node) => node.has_time(time_allowed),
+            Router::Cluster(cluster) => cluster.has_time(key, time_allowed),
+        }
+    }
+
     /// Returns how long its answer may take.
     pub fn submit(&self, job: Job) -> Duration {
         let (deployment, _) = self.place(job.key());

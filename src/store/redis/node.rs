@@ -60,6 +60,10 @@ impl Node {
         self.queue.push(job);
     }
 
+    pub fn has_time(&self, time_allowed: Duration) -> bool {
+        self.queue.is_short_enough(time_allowed)
+    }
+
     pub fn is_down(&self) -> bool {
         self.queue.is_down()
     }

@@ -45,6 +45,22 @@ pub struct Departure {
     weight_out: usize,
 }
 
+/// What the queue needs to know of the pace.
+#[derive(Clone, Copy, Default)]
+pub struct Forecast {
+    pub next_round_trip: Duration,
+    round_trip: Duration,
+    allowance: usize,
+}
+
+impl Forecast {
+    /// One allowance leaves in each round trip. Less than a flight's worth is no wait, however slow flights are.
+    pub fn wait_behind(&self, weight: usize) -> Duration {
+        let beyond_next_flight = weight.saturating_sub(self.allowance / 2) as u32;
+        self.round_trip / self.allowance.max(1) as u32 * beyond_next_flight
+    }
+}
+
 impl Pace {
     pub fn new(now: Instant) -> Self {
         Self {
@@ -69,9 +85,10 @@ impl Pace {
         (self.flights_out >= EAGER_FLIGHTS).then(|| self.last_departure + FLIGHT_GAP)
     }
 
-    /// How long the next flight will take. With none out it is worth a try whatever the last one took.
-    pub fn expected_round_trip(&self) -> Duration {
-        if self.flights_out == 0 { Duration::ZERO } else { self.round_trip }
+    pub fn forecast(&self) -> Forecast {
+        // With no flight out, the next is worth a try whatever the last one took.
+        let next_round_trip = if self.flights_out == 0 { Duration::ZERO } else { self.round_trip };
+        Forecast { next_round_trip, round_trip: self.round_trip, allowance: self.allowance }
     }
 
     /// `time_allowed` is that of the flight's most hurried caller.

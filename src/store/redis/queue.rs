@@ -1,8 +1,8 @@
 //! Where jobs wait for one node, and which of them go next when there are too many.
 //!
-//! Under overload the newest calls go first, since they have the most time left. Oldest first, every call
-//! would wait until it was too late. A job that cannot be answered in time is dropped, unless it holds
-//! a change that must be made whatever the verdict. That one follows when there is room.
+//! A call that would wait too long is not let in. If the oldest has still waited long, the newest go first, since
+//! they have the most time left. A job that cannot be answered in time is dropped, unless it holds a change that must
+//! be made whatever the verdict. That one follows when there is room.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,8 +13,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::job::RedisJob;
+use super::pace::Forecast;
 use crate::model::StoreError;
 use crate::store::StoreMeters;
+use crate::store::timeout::DEFAULT_TIMEOUT;
 
 /// The counters and totals in each line: about 30 MB, and more than Redis can take within the default timeout.
 const MAX_SIZE: usize = 65_536;
@@ -23,20 +25,24 @@ const MAX_SIZE: usize = 65_536;
 /// arrives, so much older ones would land in a lump on calls that have nothing to do with them.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// While calls wait, overdue changes get one part in this many of each flight.
-const OVERDUE_SHARE: usize = 8;
+/// While ordinary calls wait, each lesser line gets one part in this many of a flight.
+const LESSER_SHARE: usize = 8;
 
 pub struct Queue {
     state: Mutex<State>,
     changed: Notify,
 }
 
+#[derive(Default)]
 struct State {
     /// These go first, so that a caller's next call sees its last one undone.
     corrections: Line,
     awaited: Line,
+    /// The parts of calls that are so large that they would keep the others waiting.
+    bulky: Line,
     /// Jobs whose callers have had their answer.
     overdue: Line,
+    forecast: Forecast,
     down: bool,
     closed: bool,
     meters: Arc<StoreMeters>,
@@ -52,15 +58,13 @@ struct Line {
 
 impl Queue {
     pub fn new(meters: Arc<StoreMeters>) -> Self {
-        let state = State {
-            corrections: Line::default(),
-            awaited: Line::default(),
-            overdue: Line::default(),
-            down: false,
-            closed: false,
-            meters,
-        };
-        Self { state: Mutex::new(state), changed: Notify::new() }
+        Self { state: Mutex::new(State { meters, ..State::default() }), changed: Notify::new() }
+    }
+
+    /// Whether a call would spend at most half its time here. The rest is for Redis.
+    pub fn is_short_enough(&self, time_allowed: Duration) -> bool {
+        let state = self.state.lock();
+        state.forecast.wait_behind(state.awaited.weight) <= time_allowed / 2
     }
 
     pub fn push(&self, job: RedisJob) {
@@ -69,16 +73,13 @@ impl Queue {
         if job.is_correction() {
             state.corrections.push(job);
             state.drop_stale_changes();
-        } else if state.down {
+        } else if state.down || job.has_answered() {
             state.set_aside(job, StoreError::Down);
         } else {
-            if job.is_of_a_large_call() {
-                state.awaited.push_as_oldest(job)
-            } else {
-                state.awaited.push(job)
-            }
-            while state.awaited.size > MAX_SIZE
-                && let Some(oldest) = state.awaited.pop_oldest()
+            let is_bulky = job.is_of_a_large_call();
+            state.line(is_bulky).push(job);
+            while state.line(is_bulky).size > MAX_SIZE
+                && let Some(oldest) = state.line(is_bulky).pop_oldest()
             {
                 state.set_aside(oldest, StoreError::Overloaded);
             }
@@ -101,47 +102,39 @@ impl Queue {
         }
     }
 
-    /// The jobs to send now, of about `room` in weight. Their answers are expected after `round_trip`.
-    pub fn take(&self, room: usize, round_trip: Duration) -> Vec<RedisJob> {
+    /// The jobs to send now, of about `room` in weight.
+    pub fn take(&self, room: usize, forecast: Forecast, now: Instant) -> Vec<RedisJob> {
         let mut state = self.state.lock();
         let state = &mut *state;
+        state.forecast = forecast;
         let mut taken = Line::default();
         taken.jobs.reserve(state.awaited.jobs.len().min(room));
         state.drop_stale_changes();
         taken.fill_from(&mut state.corrections, room);
-        let spare = room.saturating_sub(state.awaited.weight);
-        taken.fill_from(&mut state.overdue, spare.max(taken.weight + room.div_ceil(OVERDUE_SHARE)));
 
-        let answered_at = Instant::now() + round_trip;
-        let is_hopeless =
-            |job: &RedisJob| job.is_unawaited() || job.exchange.deadline.is_some_and(|deadline| deadline < answered_at);
-        let first_awaited = taken.jobs.len();
-        while taken.weight < room
-            && let Some(job) = state.awaited.pop_newest()
-        {
-            if is_hopeless(&job) { state.set_aside(job, StoreError::Timeout) } else { taken.push(job) }
-        }
-        while state.awaited.jobs.front().is_some_and(is_hopeless)
-            && let Some(job) = state.awaited.pop_oldest()
-        {
-            state.set_aside(job, StoreError::Timeout);
-        }
-        let mut taken = Vec::from(taken.jobs);
-        taken[first_awaited..].reverse();
-        taken
+        let spare = room.saturating_sub(state.awaited.weight);
+        let lesser_room = |taken: &Line| spare.max(taken.weight + room.div_ceil(LESSER_SHARE));
+        let up_to = lesser_room(&taken);
+        taken.fill_from(&mut state.overdue, up_to);
+        let up_to = lesser_room(&taken);
+        state.take_awaited(true, &mut taken, up_to, now);
+        // One part of a large call may be more than all the room.
+        let up_to = room.max(taken.weight + room / 2);
+        state.take_awaited(false, &mut taken, up_to, now);
+        taken.jobs.into()
     }
 
     pub fn take_all(&self) -> Vec<RedisJob> {
         let mut state = self.state.lock();
-        let State { corrections, overdue, awaited, .. } = &mut *state;
-        [corrections, overdue, awaited].into_iter().flat_map(|line| std::mem::take(line).jobs).collect()
+        let State { corrections, overdue, awaited, bulky, .. } = &mut *state;
+        [corrections, overdue, awaited, bulky].into_iter().flat_map(|line| std::mem::take(line).jobs).collect()
     }
 
     /// While the node is down, calls fail at once.
     pub fn set_down(&self, down: bool) {
         let mut state = self.state.lock();
         state.down = down;
-        while down && let Some(job) = state.awaited.pop_oldest() {
+        while down && let Some(job) = state.awaited.pop_oldest().or_else(|| state.bulky.pop_oldest()) {
             state.set_aside(job, StoreError::Down);
         }
         state.drop_stale_changes();
@@ -167,7 +160,33 @@ impl Queue {
 
 impl State {
     fn is_empty(&self) -> bool {
-        self.awaited.jobs.is_empty() && self.corrections.jobs.is_empty() && self.overdue.jobs.is_empty()
+        [&self.awaited, &self.bulky, &self.corrections, &self.overdue].iter().all(|line| line.jobs.is_empty())
+    }
+
+    fn line(&mut self, is_bulky: bool) -> &mut Line {
+        if is_bulky { &mut self.bulky } else { &mut self.awaited }
+    }
+
+    fn take_awaited(&mut self, is_bulky: bool, taken: &mut Line, up_to: usize, now: Instant) {
+        let answered_at = now + self.forecast.next_round_trip;
+        let is_hopeless =
+            |job: &RedisJob| job.is_unawaited() || job.exchange.deadline.is_some_and(|deadline| deadline < answered_at);
+        let is_newest_first = self.line(is_bulky).jobs.front().is_some_and(|oldest| has_waited_long(oldest, now));
+        let pop = if is_newest_first { Line::pop_newest } else { Line::pop_oldest };
+        let first = taken.jobs.len();
+        while taken.weight < up_to
+            && let Some(job) = pop(self.line(is_bulky))
+        {
+            if is_hopeless(&job) { self.set_aside(job, StoreError::Timeout) } else { taken.push(job) }
+        }
+        if is_newest_first {
+            taken.jobs.make_contiguous()[first..].reverse();
+        }
+        while self.line(is_bulky).jobs.front().is_some_and(is_hopeless)
+            && let Some(job) = self.line(is_bulky).pop_oldest()
+        {
+            self.set_aside(job, StoreError::Timeout);
+        }
     }
 
     /// Answers the job's caller now, and keeps the job if it is still worth sending.
@@ -189,30 +208,19 @@ impl State {
     }
 }
 
+fn has_waited_long(job: &RedisJob, now: Instant) -> bool {
+    now - job.exchange.start > job.exchange.time_allowed().unwrap_or(DEFAULT_TIMEOUT).min(DEFAULT_TIMEOUT) / 3 * 2
+}
+
 fn is_stale(job: &RedisJob) -> bool {
     job.exchange.start.elapsed() > LONGEST_WAIT
 }
 
 impl Line {
     fn push(&mut self, job: RedisJob) {
-        self.count_in(&job);
-        self.jobs.push_back(job);
-    }
-
-    /// So that it goes after all the others.
-    fn push_as_oldest(&mut self, job: RedisJob) {
-        self.count_in(&job);
-        self.jobs.push_front(job);
-    }
-
-    fn count_in(&mut self, job: &RedisJob) {
         self.weight += job.weight;
         self.size += job.size();
-    }
-
-    fn count_out(&mut self, job: &RedisJob) {
-        self.weight -= job.weight;
-        self.size -= job.size();
+        self.jobs.push_back(job);
     }
 
     fn pop_oldest(&mut self) -> Option<RedisJob> {
@@ -221,6 +229,11 @@ impl Line {
 
     fn pop_newest(&mut self) -> Option<RedisJob> {
         self.jobs.pop_back().inspect(|job| self.count_out(job))
+    }
+
+    fn count_out(&mut self, job: &RedisJob) {
+        self.weight -= job.weight;
+        self.size -= job.size();
     }
 
     fn fill_from(&mut self, other: &mut Self, up_to: usize) {

@@ -116,13 +116,14 @@ impl Session<'_> {
     }
 
     fn board(&self, pace: &mut Pace) -> Option<Flight> {
-        let jobs = self.queue.take(pace.room(), pace.expected_round_trip());
+        let now = Instant::now();
+        let jobs = self.queue.take(pace.room(), pace.forecast(), now);
         if jobs.is_empty() {
             return None;
         }
-        let time_allowed = |job: &RedisJob| Some(job.exchange.deadline? - job.exchange.start);
+        let time_allowed = |job: &RedisJob| job.exchange.time_allowed();
         let tightest = jobs.iter().filter_map(time_allowed).fold(self.deployment.server.timeout, Duration::min);
-        let departure = pace.depart(jobs.iter().map(|job| job.weight).sum(), tightest, Instant::now());
+        let departure = pace.depart(jobs.iter().map(|job| job.weight).sum(), tightest, now);
         Some(Flight::new(jobs, *self.form, departure, self.deployment.clock.now()))
     }
 

@@ -162,3 +162,17 @@ async fn a_bad_one_is_refused_with_its_cause() {
     }
     assert_eq!(api(&weir, "GET /api/exceptions", json!({})).await["total"], 0);
 }
+
+#[tokio::test]
+async fn a_range_that_would_have_no_effect_is_not_just_confirmed() {
+    let rule = "{key: ip, group_by_prefix: {v4: 24, v6: 64}, rate_limit: {requests_per_unit: 9, unit: hour}}";
+    let weir = Weir::serve(&limits(rule), &[]);
+    for (written, usual) in [("2001:DB8:0::/64", "2001:db8::/64"), ("10.0.5.7/24", "10.0.5.0/24")] {
+        let (status, message) = refusal(&weir, SET, exception(&format!("ip={written}"), "block")).await;
+        assert!(status == 400 && message.contains(usual), "{message}");
+    }
+    for (written, notice) in [("10.5.0.0/16", "does not apply to its addresses"), ("::ffff:10.0.0.1", "ip=10.0.0.1")] {
+        let answer = api(&weir, SET, exception(&format!("ip={written}"), "block")).await;
+        assert!(answer.to_string().contains(notice), "{answer}");
+    }
+}

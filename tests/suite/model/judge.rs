@@ -45,6 +45,8 @@ struct Mention {
     /// Whether it is a shadow limit, which no status shows.
     hidden: bool,
     can_refuse: bool,
+    /// The end of the exception that added or tightened it.
+    lapses: Option<u64>,
     room: bool,
     moved: u64,
 }
@@ -135,9 +137,10 @@ impl Judge {
                 limits.push((RuleLimit { limit, charge: None, shadow: false }, name));
                 continue;
             }
+            let is_enforced = limits.iter().any(|(written, _)| written.limit.window == window && !written.shadow);
             for (written, owner) in &mut limits {
                 *owner = name;
-                if written.limit.window == window {
+                if written.limit.window == window && !(written.shadow && is_enforced) {
                     written.limit = written.limit.resized(rate);
                 }
             }
@@ -148,6 +151,13 @@ impl Judge {
         let mention = |&(RuleLimit { limit, charge, shadow }, owner): &(RuleLimit, Name)| {
             let (algorithm, window) = identity(&limit);
             let alike = rule.limits.iter().filter(|other| identity(&other.limit) == (algorithm, window)).count();
+            let names_it = |exception: &Exception| matches!(exception.action, Action::Limit { window: named, .. } if named == window);
+            let exception = [ask.subject, group].into_iter().filter_map(|name| self.exception_of(name)).find(names_it);
+            let is_as_tight = |usual: &RuleLimit| {
+                identity(&usual.limit) == (algorithm, window)
+                    && usual.shadow == shadow
+                    && usual.limit.rate <= limit.rate
+            };
             let is_ignored = ask.refund && ask.cost == Some(1) && charge.is_none();
             Mention {
                 place,
@@ -158,6 +168,9 @@ impl Judge {
                 always_pays: charge.map_or(ask.cost.is_some(), |charge| charge == "always"),
                 hidden: shadow,
                 can_refuse: !shadow && !rule.shadow && !ask.refund,
+                lapses: exception
+                    .and_then(|exception| exception.until)
+                    .filter(|_| !rule.limits.iter().any(is_as_tight)),
                 room: true,
                 moved: 0,
             }
@@ -216,7 +229,7 @@ impl Judge {
     /// The wait until the same call finds room on a mention's counter.
     fn wait_again(&self, mention: &Mention, mentions: &[Mention]) -> (bool, u64) {
         let costs: Vec<_> = mentions.iter().filter(|other| other.id == mention.id).map(|other| other.cost).collect();
-        self.wait_for(&self.counters[&mention.id], &mention.limit, &costs)
+        mention.unless_it_lapses(self.now, self.wait_for(&self.counters[&mention.id], &mention.limit, &costs))
     }
 
     fn blocked_for(&self, ask: &Ask) -> Option<u64> {
@@ -232,7 +245,10 @@ impl Judge {
         };
         let groups = self.quota_groups(call);
         let ordinary: Vec<_> = (0..call.len()).filter(|place| !groups.concat().contains(place)).collect();
-        let soonest_group = groups.iter().map(|group| of_places(group)).min().unwrap_or_default();
+        let may_pass_later =
+            |ask: &Ask| self.rules[ask.subject.rule].quota && self.has(ask, Action::Block) && !ask.refund;
+        let waits = groups.iter().map(|group| of_places(group));
+        let soonest_group = waits.min().filter(|_| !call.iter().any(may_pass_later)).unwrap_or_default();
         let blocks = call.iter().filter(|ask| !ask.refund).filter_map(|ask| self.blocked_for(ask));
         blocks.chain([of_places(&ordinary).1, soonest_group.1]).max().unwrap()
     }
@@ -256,10 +272,10 @@ impl Judge {
                 ..ToldStatus::default()
             };
         }
-        let standing = |&(Mention { limit, .. }, counter): &(&Mention, &Counter)| {
+        let standing = |&(mention @ Mention { limit, .. }, counter): &(&Mention, &Counter)| {
             let remaining = counter.remaining(limit, self.now).min(limit.rate);
             let reset = match limit.kind {
-                _ if remaining == 0 => self.wait_for(counter, limit, &[1]).1,
+                _ if remaining == 0 => mention.unless_it_lapses(self.now, self.wait_for(counter, limit, &[1])).1,
                 Kind::Fixed => limit.window - self.now % limit.window,
                 _ => wait_until(self.now, |then| counter.used(limit, then) == 0).unwrap(),
             };
@@ -297,6 +313,10 @@ impl Judge {
 }
 
 impl Mention {
+    fn unless_it_lapses(&self, now: u64, wait: (bool, u64)) -> (bool, u64) {
+        self.lapses.filter(|end| end - now < wait.1).map_or(wait, |end| (false, end - now))
+    }
+
     /// Returns the units that it added or gave back.
     fn apply(&self, counter: &mut Counter, now: u64, passes: bool) -> u64 {
         if self.refund {

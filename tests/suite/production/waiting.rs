@@ -45,7 +45,7 @@ async fn a_callers_deadline_is_kept_and_never_marks_the_store_down() {
     assert_eq!(weir.get("/healthcheck").await.status, 200);
     redis.process.signal(Signal::SIGCONT);
     assert_eq!(client.call("user=a").await.statuses[0].limit_remaining, 999_997);
-    assert_eq!(complaints(&weir), [""; 0]);
+    assert!(complaints(&weir).iter().all(|line| line.contains("slower than the deadline")), "{:?}", complaints(&weir));
 }
 
 #[tokio::test]

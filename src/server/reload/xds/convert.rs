@@ -4,11 +4,11 @@ use prost::Message;
 use prost_types::Any;
 use prost_types::value::Kind;
 use serde_json::Value;
-use serde_saphyr::{Location, Spanned};
 
 use super::TYPE_URL;
 use crate::config::Fault;
 use crate::config::Source;
+use crate::config::located::{Located, Location};
 use crate::config::mapping::Mapping;
 use crate::config::schema::{Descriptor, Document, RateLimit, Replaces, Text};
 use crate::model::rules::Metadata;
@@ -26,16 +26,16 @@ pub fn to_source(resource: Any) -> Result<Source, Fault> {
     Ok(Source { name: name.into(), documents: vec![document.into()], warnings: Vec::new() })
 }
 
-fn descriptors(descriptors: Vec<RateLimitDescriptor>) -> Option<Vec<Mapping<Descriptor>>> {
+fn descriptors(descriptors: Vec<RateLimitDescriptor>) -> Option<Box<[Mapping<Descriptor>]>> {
     let convert = |descriptor: RateLimitDescriptor| Descriptor {
-        key: Some(descriptor.key),
-        value: Some(descriptor.value),
+        key: Some(descriptor.key.into()),
+        value: Some(descriptor.value.into()),
         rate_limit: descriptor.rate_limit.map(|policy| Box::new(rate_limit(policy).into())),
         descriptors: self::descriptors(descriptor.descriptors),
         shadow_mode: Some(descriptor.shadow_mode),
         quota_mode: Some(descriptor.quota_mode),
         detailed_metric: Some(descriptor.detailed_metric),
-        metadata: descriptor.metadata.map(to_metadata),
+        metadata: descriptor.metadata.map(to_metadata).map(Box::new),
         ..Descriptor::default()
     };
     Some(descriptors.into_iter().map(convert).map(Mapping::from).collect())
@@ -55,7 +55,7 @@ fn rate_limit(policy: RateLimitPolicy) -> RateLimit {
 }
 
 fn text(value: String) -> Option<Text> {
-    Some(Spanned::new(value, Location::UNKNOWN, Location::UNKNOWN))
+    Some(Box::new(Located { value: value.into(), defined: Location::UNKNOWN }))
 }
 
 fn to_metadata(fields: prost_types::Struct) -> Metadata {

@@ -19,7 +19,8 @@ impl RawClient {
     pub async fn connect(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        let (sender, connection) = h2::client::Builder::new().initial_connection_window_size(32 << 20).handshake(socket).await.unwrap();
+        let (sender, connection) =
+            h2::client::Builder::new().initial_connection_window_size(32 << 20).handshake(socket).await.unwrap();
         tokio::spawn(connection);
         Self(sender)
     }
