@@ -13,6 +13,11 @@ local REFUNDED_PER_RUN = 256
 
 local MOST_RENUMBERED = 64
 
+-- One command reads the newest entries, and so the whole of a log that is shorter than this.
+local SHORT_LOG, SHORT_LOG_RANK = 8, '-8'
+
+local NOW = format('%d', now)
+
 ---@class LogEntry
 ---@field member string
 ---@field time integer
@@ -20,7 +25,6 @@ local MOST_RENUMBERED = 64
 ---@field units integer
 
 ---@class Log Units are numbered from 1, oldest first, among those in view.
----@field k integer
 ---@field stamp integer The run's time, unless the log has seen a later one.
 ---@field lapsed integer How many entries are out of view.
 ---@field base integer The running total before unit 1.
@@ -46,7 +50,7 @@ end
 local function write_entry(k, time, start, units, replaced)
   local member = struct.pack('>I7I7I7', time, start, units)
   -- Add first: a full Redis refuses a script only at its first write, and an emptied set loses its TTL.
-  redis.call('ZADD', KEYS[k], format('%d', time), member)
+  redis.call('ZADD', KEYS[k], time == now and NOW or format('%d', time), member)
   if replaced and replaced.member ~= member then
     redis.call('ZREM', KEYS[k], replaced.member)
   end
@@ -60,9 +64,9 @@ local function spoil(log)
   end
 end
 
----@type fun(log: Log, rank: integer): LogEntry|nil
-local function entry_at(log, rank)
-  local k, place = log.k, format('%d', rank)
+---@type fun(k: integer, log: Log, rank: integer): LogEntry|nil
+local function entry_at(k, log, rank)
+  local place = format('%d', rank)
   local member = redis.call('ZRANGE', KEYS[k], place, place)[1]
   local entry = member and parse_entry(member)
   if not entry then
@@ -72,9 +76,9 @@ local function entry_at(log, rank)
 end
 
 --- The entry that holds one of the `earlier` units. The two ends need no search.
----@type fun(log: Log, unit: integer): LogEntry|nil
-local function holder(log, unit)
-  local k, base, oldest = log.k, log.base, log.oldest
+---@type fun(k: integer, log: Log, unit: integer): LogEntry|nil
+local function holder(k, log, unit)
+  local base, oldest = log.base, log.oldest
   if oldest and unit <= oldest.units then
     return oldest
   elseif wrapping_sub(log.newest.start, base) < unit then
@@ -84,7 +88,7 @@ local function holder(log, unit)
   -- The first guess is right when the last millisecond was refunded, or every entry holds one unit.
   local rank = math.max(low, math.min(log.lapsed + unit - 1, high - 1))
   while low <= high do
-    local entry = entry_at(log, rank)
+    local entry = entry_at(k, log, rank)
     if not entry then
       return nil
     end
@@ -103,33 +107,49 @@ local function holder(log, unit)
 end
 
 --- When a unit was charged, or 0 if there is no such unit.
----@type fun(log: Log, unit: integer): integer
-local function time_of(log, unit)
+---@type fun(k: integer, log: Log, unit: integer): integer
+local function time_of(k, log, unit)
   if unit <= 0 or unit > log.kept + log.added then
     return 0
   end
-  local entry = unit <= log.kept and holder(log, unit)
+  local entry = unit <= log.kept and holder(k, log, unit)
   return entry and entry.time or log.stamp
 end
 
 --#on load
-state = { k = k, stamp = now, lapsed = 0, base = 0, earlier = 0, kept = 0, added = 0, newest = nil }
-local last = redis.pcall('ZRANGE', KEYS[k], '-1', '-1')
-local newest = last[1] and parse_entry(last[1])
+state = { stamp = now, lapsed = 0, base = 0, earlier = 0, kept = 0, added = 0, oldest = nil, newest = nil }
+local members = redis.pcall('ZRANGE', KEYS[k], SHORT_LOG_RANK, '-1')
+local count = #members
+local newest = count > 0 and parse_entry(members[count])
 if newest then
   local stamp = newest.time > now and newest.time or now
   local total = wrapping_add(newest.start, newest.units)
   local lapsed_until = stamp - terms.window
-  state.stamp, state.base, state.newest = stamp, total, newest
-  state.lapsed = redis.call('ZCOUNT', KEYS[k], '-inf', format('%d', lapsed_until))
-  local oldest = newest.time > lapsed_until and entry_at(state, state.lapsed)
+  local lapsed, oldest = 0, nil
+  if count < SHORT_LOG then
+    repeat
+      lapsed = lapsed + 1
+      oldest = lapsed == count and newest or parse_entry(members[lapsed])
+    until not oldest or oldest.time > lapsed_until or lapsed == count
+    if not oldest then
+      spoil(state)
+    elseif oldest.time > lapsed_until then
+      lapsed = lapsed - 1
+    else
+      oldest = nil
+    end
+  else
+    lapsed = redis.call('ZCOUNT', KEYS[k], '-inf', format('%d', lapsed_until))
+    oldest = newest.time > lapsed_until and entry_at(k, state, lapsed) or nil
+  end
+  state.stamp, state.lapsed, state.base, state.newest = stamp, lapsed, total, newest
   if oldest then
     local in_view = wrapping_sub(total, oldest.start)
-    state.added = newest.time == stamp and math.min(newest.units, in_view) or 0
+    local added = newest.time == stamp and math.min(newest.units, in_view) or 0
     state.base, state.oldest = oldest.start, oldest
-    state.earlier, state.kept = in_view - state.added, in_view - state.added
+    state.added, state.earlier, state.kept = added, in_view - added, in_view - added
   end
-elseif last[1] or is_wrong_type(last) then
+elseif count > 0 or (members.err and is_wrong_type(members)) then
   spoil(state)
 end
 
@@ -180,16 +200,17 @@ end
 --#on report
 local in_view = state.kept + state.added
 local excess = in_view - terms.limit
-local blocking_one = time_of(state, excess + 1)
-reply[replied + 1], reply[replied + 2] = in_view, state.stamp
-reply[replied + 3], reply[replied + 4] = time_of(state, in_view), blocking_one
-reply[replied + 5] = terms.demand == 1 and blocking_one or time_of(state, excess + terms.demand)
+local newest = state.added > 0 and state.stamp or time_of(k, state, in_view)
+local blocking_one = excess >= 0 and time_of(k, state, excess + 1) or 0
+reply[replied + 1], reply[replied + 2], reply[replied + 3] = in_view, state.stamp, newest
+reply[replied + 4] = blocking_one
+reply[replied + 5] = terms.demand == 1 and blocking_one or time_of(k, state, excess + terms.demand)
 replied = replied + 5
 
 --#on save
 local stamp, newest = state.stamp, state.newest
 local refunded = state.kept < state.earlier
-local last_kept = refunded and state.kept > 0 and holder(state, state.kept)
+local last_kept = refunded and state.kept > 0 and holder(k, state, state.kept)
 if state.rewrite then
   redis.call('DEL', KEYS[k])
   write_entry(k, stamp, 0, state.kept + state.added)

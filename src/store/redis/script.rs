@@ -104,8 +104,7 @@ impl Recipe {
             "repeats" => self.repeats,
             "refunds" => self.refunds,
             "vetoes" => self.vetoes,
-            "reads_together" => self.literal_keys.is_none(),
-            "reads_one_by_one" => self.literal_keys.is_some(),
+            "may_unpack" => self.literal_keys.is_none(),
             _ => unreachable!("a Lua file asks for the unknown feature {feature}"),
         }
     }

@@ -20,5 +20,9 @@ for k = 1, #KEYS do
 end
 
 --#if tallies
-save_tallies()
+for k, tally in pairs(tallies) do
+  if tally.marks[1] then
+    save_tally(k, tally)
+  end
+end
 --#end

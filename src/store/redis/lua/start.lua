@@ -9,10 +9,9 @@ local now = input[1]
 -- How many stored values were not counters.
 local unreadable = 0
 
---#if reads_together
+--#if may_unpack
 local stored = redis.call('MGET', unpack(KEYS))
---#end
---#if reads_one_by_one
+--#else
 local stored = {}
 for k = 1, #KEYS do
   local text = redis.pcall('GET', KEYS[k])

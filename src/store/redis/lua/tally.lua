@@ -13,7 +13,7 @@ local OVERFLOW = '\\overflow'
 ---@field changed integer The index of its other key.
 ---@field size integer|nil
 ---@field totals table<string, integer|false>
----@field moved table<string, boolean>
+---@field marks string[] A score and a value for each move, as ZADD takes them.
 ---@field rewrite boolean|nil
 
 ---@type table<integer, Tally>
@@ -22,19 +22,20 @@ local tallies = {}
 --- A total as this run has it, or false if there is none.
 ---@type fun(k: integer, tally: Tally, value: string): integer|false
 local function total_of(k, tally, value)
-  if tally.totals[value] == nil then
+  local total = tally.totals[value]
+  if total == nil then
     local text = not tally.rewrite and redis.pcall('HGET', KEYS[k], value)
-    if is_wrong_type(text) then
+    if text and text.err and is_wrong_type(text) then
       tally.rewrite, tally.size, text = true, 0, false
       unreadable = unreadable + 1
     end
-    local total = text and tonumber(text)
+    total = text and tonumber(text)
     if text and not (total and total >= 0 and total <= MAX_UNITS and total % 1 == 0) then
       total, unreadable = 0, unreadable + 1
     end
     tally.totals[value] = total
   end
-  return tally.totals[value]
+  return total
 end
 
 --- By how much a call moves a total. A hit counts only if all the followed charges were made.
@@ -56,7 +57,7 @@ end
 ---@type fun(terms: integer, units: integer): integer, boolean, boolean
 local function move_tally(terms, units)
   local k, value = terms.totals, terms.value
-  local tally = tallies[k] or { changed = terms.changed, totals = {}, moved = {} }
+  local tally = tallies[k] or { changed = terms.changed, totals = {}, marks = {} }
   tallies[k] = tally
   local total = total_of(k, tally, value)
   if not total then
@@ -71,7 +72,12 @@ local function move_tally(terms, units)
   local moves = units > 0 or (units < 0 and total ~= false)
   if moves then
     total = units > 0 and add_units(total or 0, units) or take_units(total or 0, -units)
-    tally.totals[value], tally.moved[value] = total, true
+    tally.totals[value] = total
+    local marks = tally.marks
+    local count = #marks
+    if marks[count] ~= value then
+      marks[count + 1], marks[count + 2] = '0', value
+    end
   end
   return total or 0, moves, value == OVERFLOW
 end
@@ -85,25 +91,48 @@ local function undo_tally_move(terms)
   end
 end
 
-local function save_tallies()
-  for k, tally in pairs(tallies) do
-    local changed = tally.changed
-    for value in pairs(tally.moved) do
-      if is_wrong_type(redis.pcall('ZADD', KEYS[changed], '0', value)) then
-        unreadable = unreadable + 1
-        redis.call('DEL', KEYS[changed])
-        redis.call('ZADD', KEYS[changed], '0', value)
-      end
-      if tally.rewrite then
-        tally.rewrite = false
-        redis.call('DEL', KEYS[k])
-      end
-      local total = tally.totals[value]
-      if total then
-        redis.call('HSET', KEYS[k], value, format('%d', total))
-      else
-        redis.call('HDEL', KEYS[k], value)
-      end
+---@type fun(k: integer, marks: string[]): any
+local function mark_changed(k, marks)
+  --#if may_unpack
+  local result = redis.pcall('ZADD', KEYS[k], unpack(marks))
+  --#else
+  local result
+  for at = 1, #marks, 2 do
+    result = redis.pcall('ZADD', KEYS[k], marks[at], marks[at + 1])
+  end
+  --#end
+  return result
+end
+
+---@type fun(k: integer, tally: Tally)
+local function save_tally(k, tally)
+  local changed, marks, totals = tally.changed, tally.marks, tally.totals
+  if is_wrong_type(mark_changed(changed, marks)) then
+    unreadable = unreadable + 1
+    redis.call('DEL', KEYS[changed])
+    mark_changed(changed, marks)
+  end
+  if tally.rewrite then
+    redis.call('DEL', KEYS[k])
+  end
+  -- The list is used again, for each value and its total.
+  local fields, count, last = marks, 0, #marks
+  for at = 2, last, 2 do
+    local value = marks[at]
+    local total = totals[value]
+    if total then
+      fields[count + 1], fields[count + 2], count = value, format('%d', total), count + 2
+    else
+      redis.call('HDEL', KEYS[k], value)
     end
   end
+  --#if may_unpack
+  if count > 0 then
+    redis.call('HSET', KEYS[k], unpack(fields, 1, count))
+  end
+  --#else
+  for at = 1, count, 2 do
+    redis.call('HSET', KEYS[k], fields[at], fields[at + 1])
+  end
+  --#end
 end
