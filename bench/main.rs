@@ -2,6 +2,7 @@
 
 mod chart;
 mod client;
+mod cores;
 mod envoy;
 mod library;
 mod load;

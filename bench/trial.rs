@@ -11,6 +11,7 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, RootCertStore};
 
 use crate::Outcome;
+use crate::cores::Cores;
 use crate::envoy::start_envoy;
 use crate::load::{Account, Load};
 use crate::servers::{Contender, Server, cpu_time, start_store, wait_until};
@@ -35,7 +36,11 @@ pub struct Round {
 }
 
 pub fn run(contender: &Contender, workload: &Workload, length: Duration) -> Outcome<Round> {
-    let (store, certificates) = (start_store(workload.store)?, tempfile::tempdir()?);
+    let cores = workload.overload.map(|_| Cores::new()).transpose()?;
+    cores.iter().try_for_each(Cores::use_first)?;
+    let store = start_store(workload.store)?;
+    cores.iter().filter(|_| !store.is_empty()).try_for_each(Cores::use_others)?;
+    let certificates = tempfile::tempdir()?;
     let mut variables = Vec::new();
     let tls = (workload.protocol == Protocol::GrpcOverTls)
         .then(|| set_up_tls(certificates.path(), &mut variables))
@@ -48,6 +53,7 @@ pub fn run(contender: &Contender, workload: &Workload, length: Duration) -> Outc
     let starting = Instant::now();
     let service = contender.start(workload, &store, &variables)?;
     let start_time = starting.elapsed();
+    cores.iter().try_for_each(Cores::use_others)?;
 
     let needs_envoy = workload.protocol == Protocol::ThroughEnvoy && !matches!(contender, Contender::NoFilter);
     let envoy = needs_envoy.then(|| start_envoy(Some(&service))).transpose()?;

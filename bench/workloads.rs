@@ -176,7 +176,7 @@ pub fn all() -> Vec<Workload> {
 
 /// Calls of ten logs make Redis the limit. Without Redis, and with one worker, Weir's own CPU is.
 fn overloads() -> Vec<Workload> {
-    let logs = Workload { limit_keys: [LOG; 3], limit: 100_000, ..wide() };
+    let logs = Workload { limit_keys: [LOG; 3], limit: 100_000, subjects: 1_000, ..wide() };
     let alone = |workload| Workload { store: Store::Embedded, environment: vec![("WEIR_WORKERS", "1")], ..workload };
     let mut all = Vec::new();
     for ([name, name_of_light, name_with_breaker], multiple) in [

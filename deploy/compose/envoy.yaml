@@ -61,7 +61,7 @@ static_resources:
     - name: weir
       # Past these, Envoy lets requests through without asking Weir. Both default to 1,024.
       circuit_breakers:
-        thresholds: [{max_requests: 32768, max_pending_requests: 32768}]
+        thresholds: [{max_requests: 2048, max_pending_requests: 2048}]
       type: STRICT_DNS
       dns_lookup_family: V4_ONLY
       typed_extension_protocol_options:

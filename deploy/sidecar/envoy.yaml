@@ -39,7 +39,7 @@ static_resources:
     - name: weir
       # Past these, Envoy lets requests through without asking Weir. Both default to 1,024.
       circuit_breakers:
-        thresholds: [{max_requests: 32768, max_pending_requests: 32768}]
+        thresholds: [{max_requests: 2048, max_pending_requests: 2048}]
       typed_extension_protocol_options:
         envoy.extensions.upstreams.http.v3.HttpProtocolOptions:
           "@type": type.googleapis.com/envoy.extensions.upstreams.http.v3.HttpProtocolOptions

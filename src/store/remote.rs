@@ -127,6 +127,9 @@ impl Remote {
             let mut job = Job::new(exchange.clone(), part);
             if !has_time {
                 job.fail(StoreError::Timeout);
+                if !job.is_unconditional() {
+                    continue;
+                }
             }
             timeout = timeout.max(match &self.connections {
                 Connections::Redis(store) => store.submit(job),
@@ -138,10 +141,8 @@ impl Remote {
 
     /// A call is let in whole or not at all. If each node chose among its own parts, few calls would get all theirs.
     fn has_time(&self, exchange: &Exchange, parts: &[Part]) -> bool {
-        let (Connections::Redis(store), Some(time_allowed)) = (&self.connections, exchange.time_allowed()) else {
-            return true;
-        };
-        parts.iter().all(|part| store.has_time(part.key(&exchange.bill), time_allowed))
+        let Connections::Redis(store) = &self.connections else { return true };
+        parts.iter().all(|part| store.has_time(part.key(&exchange.bill), exchange))
     }
 
     /// Nobody needs to wait for corrections, since they are made whether or not anyone does.

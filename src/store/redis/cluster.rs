@@ -21,6 +21,7 @@ use super::options::Address;
 use super::queue::Queue;
 use super::rejection::Rejection;
 use crate::decide::Key;
+use crate::store::exchange::Exchange;
 
 const SLOTS: usize = 16_384;
 static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
@@ -79,8 +80,8 @@ impl Cluster {
         }
     }
 
-    pub fn has_time(&self, key: &Key, time_allowed: Duration) -> bool {
-        self.routes.lock().slots[slot_of(key)].as_ref().is_none_or(|node| node.has_time(time_allowed))
+    pub fn has_time(&self, key: &Key, exchange: &Exchange) -> bool {
+        self.routes.lock().slots[slot_of(key)].as_ref().is_none_or(|node| node.has_time(exchange))
     }
 
     pub fn doubt_slots(&self) {

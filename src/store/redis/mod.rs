@@ -43,6 +43,7 @@ use self::connection::{Connection, LinkError};
 use self::node::Node;
 use self::options::Address;
 use self::time::TimeKeeper;
+use super::exchange::Exchange;
 use super::{Job, StoreMeters};
 use crate::decide::{Key, KeyPrefix};
 use crate::model::Clock;
@@ -177,10 +178,10 @@ impl RedisStore {
     }
 
     /// Whether the key's node could answer one more call in time.
-    pub fn has_time(&self, key: &Key, time_allowed: Duration) -> bool {
+    pub fn has_time(&self, key: &Key, exchange: &Exchange) -> bool {
         match &self.routes[self.place(key).0].router {
-            Router::Node(node) => node.has_time(time_allowed),
-            Router::Cluster(cluster) => cluster.has_time(key, time_allowed),
+            Router::Node(node) => node.has_time(exchange),
+            Router::Cluster(cluster) => cluster.has_time(key, exchange),
         }
     }
 

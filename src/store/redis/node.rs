@@ -18,6 +18,7 @@ use super::queue::Queue;
 use super::script::Form;
 use super::sentinel::{Master, Sentinels};
 use super::session::Session;
+use crate::store::exchange::Exchange;
 
 /// The time between attempts to connect, which also bounds the delay in noticing Redis's return.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -60,8 +61,8 @@ impl Node {
         self.queue.push(job);
     }
 
-    pub fn has_time(&self, time_allowed: Duration) -> bool {
-        self.queue.is_short_enough(time_allowed)
+    pub fn has_time(&self, exchange: &Exchange) -> bool {
+        self.queue.is_short_enough(exchange)
     }
 
     pub fn is_down(&self) -> bool {

@@ -125,7 +125,8 @@ impl Pace {
             return;
         }
         if self.allowance <= most_tested {
-            self.allowance = (self.allowance * 2 / 3).max(LEAST);
+            let thirds_kept = if delay > spare_time { 1 } else { 2 };
+            self.allowance = (self.allowance * thirds_kept / 3).max(LEAST);
             self.last_cut = now;
         } else if delay > spare_time {
             self.allowance = most_tested.max(LEAST);

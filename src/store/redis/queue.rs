@@ -16,6 +16,7 @@ use super::job::RedisJob;
 use super::pace::Forecast;
 use crate::model::StoreError;
 use crate::store::StoreMeters;
+use crate::store::exchange::Exchange;
 use crate::store::timeout::DEFAULT_TIMEOUT;
 
 /// The counters and totals in each line: about 30 MB, and more than Redis can take within the default timeout.
@@ -27,6 +28,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// While ordinary calls wait, each lesser line gets one part in this many of a flight.
 const LESSER_SHARE: usize = 8;
+
+const OVERLOAD_MEMORY: Duration = Duration::from_millis(50);
 
 pub struct Queue {
     state: Mutex<State>,
@@ -43,6 +46,8 @@ struct State {
     /// Jobs whose callers have had their answer.
     overdue: Line,
     forecast: Forecast,
+    /// When a call last found `awaited` too long.
+    last_too_long: Option<Instant>,
     down: bool,
     closed: bool,
     meters: Arc<StoreMeters>,
@@ -61,10 +66,18 @@ impl Queue {
         Self { state: Mutex::new(State { meters, ..State::default() }), changed: Notify::new() }
     }
 
-    /// Whether a call would spend at most half its time here. The rest is for Redis.
-    pub fn is_short_enough(&self, time_allowed: Duration) -> bool {
-        let state = self.state.lock();
-        state.forecast.wait_behind(state.awaited.weight) <= time_allowed / 2
+    /// A burst may use half of a call's time. Under lasting overload a long line serves no more calls than a short one.
+    pub fn is_short_enough(&self, exchange: &Exchange) -> bool {
+        let Some(time_allowed) = exchange.time_allowed() else { return true };
+        let now = exchange.start;
+        let mut state = self.state.lock();
+        let is_overloaded = state.last_too_long.is_some_and(|then| now - then < OVERLOAD_MEMORY);
+        let longest_wait = time_allowed / if is_overloaded { 8 } else { 2 };
+        let is_short = state.forecast.wait_behind(state.awaited.weight) <= longest_wait;
+        if !is_short {
+            state.last_too_long = Some(now);
+        }
+        is_short
     }
 
     pub fn push(&self, job: RedisJob) {

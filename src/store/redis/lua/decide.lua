@@ -28,6 +28,7 @@ while at <= input_end do
   --#end
   for step = first, last, 2 do
     local k, terms = input[step], input[step + 1]
+    ---@type any
     local state = states[k]
     if not state then
       --#run load
@@ -76,12 +77,14 @@ while at <= input_end do
     if k < 0 then
       k, flags = -k, 0
     end
+    ---@type any, integer
     local state, cost = states[k], terms.cost
     -- The units that this charge adds or gives back.
     local moved = ((admitted and flags == ROOM) or terms.operation == ALWAYS) and cost or 0
     --#if refunds
     local left_over = 0
     if terms.operation == REFUND then
+      -- selene: allow(unused_variable)
       local level, capacity
       --#run measure
       moved = math.min(cost, level)

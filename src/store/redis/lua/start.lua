@@ -23,4 +23,5 @@ end
 --#end
 
 -- By key: each counter's state, and for one that has changed, the terms to save it under.
+---@type table<integer, any>, table<integer, integer>
 local states, changed_under = {}, {}
