@@ -30,12 +30,34 @@ struct Known {
     taken: Option<Version>,
     /// A different one, or the file's absence, and since when.
     changing: Option<(Option<Version>, Instant)>,
-    in_force: Option<Source>,
+    in_force: Option<Contents>,
     /// It parses, but has not been accepted. A change to another file may yet let it in.
-    candidate: Option<Source>,
+    candidate: Option<Candidate>,
     faults: Vec<Fault>,
     /// The cause may pass with no change to the file, as when file descriptors run out.
     unreadable: bool,
+}
+
+/// It is parsed again when another file changes, since its parsed form would take five times the memory.
+struct Contents {
+    name: Arc<str>,
+    bytes: Vec<u8>,
+    domains: BTreeSet<String>,
+}
+
+struct Candidate {
+    contents: Contents,
+    source: Source,
+}
+
+impl Candidate {
+    fn parse(name: &str, bytes: Vec<u8>) -> Result<Self, ConfigError> {
+        let source = parse(name, &bytes)?;
+        let mut unread = Report::default();
+        let domains = source.documents.iter().filter_map(|document| document.open(&mut unread).domain.as_ref());
+        let domains = domains.map(|domain| domain.value.to_string()).collect();
+        Ok(Self { contents: Contents { name: source.name.clone(), bytes, domains }, source })
+    }
 }
 
 /// Which files to read.
@@ -119,10 +141,11 @@ impl Watcher {
             known.taken = Some(version);
             known.changing = None;
             known.unreadable = bytes.is_err();
-            (known.candidate, known.faults) = match bytes.and_then(|bytes| parse(&path.to_string_lossy(), &bytes)) {
-                Ok(source) => (Some(source), Vec::new()),
-                Err(error) => (None, error.faults),
-            };
+            (known.candidate, known.faults) =
+                match bytes.and_then(|bytes| Candidate::parse(&path.to_string_lossy(), bytes)) {
+                    Ok(candidate) => (Some(candidate), Vec::new()),
+                    Err(error) => (None, error.faults),
+                };
             changed |= known.candidate.is_some();
             true
         });
@@ -137,7 +160,7 @@ impl Watcher {
             let count = rejected.len();
             for (path, known) in &mut self.known {
                 let is_own =
-                    |fault: &&Fault| known.candidate.as_ref().is_some_and(|source| source.name == fault.source);
+                    |fault: &&Fault| known.candidate.as_ref().is_some_and(|new| new.source.name == fault.source);
                 let own: Vec<Fault> = faults.iter().filter(is_own).cloned().collect();
                 if !own.is_empty() {
                     known.faults = own;
@@ -159,7 +182,13 @@ impl Watcher {
         if blaming {
             files.sort_by_cached_key(|known| (known.claims_new_domain(), known.candidate.is_some()));
         }
-        self.live.compile(files.iter().filter_map(|known| known.candidate.as_ref().or(known.in_force.as_ref())))
+        let parse_again = |known: &&Known| {
+            let unchanged = known.in_force.as_ref().filter(|_| known.candidate.is_none());
+            unchanged.map(|contents| parse(&contents.name, &contents.bytes)).transpose()
+        };
+        let unchanged: Vec<Option<Source>> = files.iter().map(parse_again).collect::<Result<_, _>>()?;
+        let changed = files.iter().map(|known| known.candidate.as_ref().map(|new| &new.source));
+        self.live.compile(changed.zip(&unchanged).filter_map(|(changed, unchanged)| changed.or(unchanged.as_ref())))
     }
 
     fn accept_if_new(&mut self, loaded: Loaded, in_force_before: usize) {
@@ -170,11 +199,11 @@ impl Watcher {
     }
 
     fn accept(&mut self, loaded: Loaded) {
-        self.live.publish(loaded, &self.files.path.to_string_lossy());
         for known in self.known.values_mut().filter(|known| known.candidate.is_some()) {
-            known.in_force = known.candidate.take();
+            known.in_force = known.candidate.take().map(|new| new.contents);
             known.faults.clear();
         }
+        self.live.publish(loaded, &self.files.path.to_string_lossy());
     }
 
     fn faults(&self) -> Vec<Fault> {
@@ -193,14 +222,9 @@ impl Known {
     }
 
     fn claims_new_domain(&self) -> bool {
-        !domains(self.candidate.as_ref()).is_subset(&domains(self.in_force.as_ref()))
+        let had = |domain| self.in_force.as_ref().is_some_and(|contents| contents.domains.contains(domain));
+        self.candidate.as_ref().is_some_and(|new| !new.contents.domains.iter().all(had))
     }
-}
-
-fn domains(source: Option<&Source>) -> BTreeSet<&str> {
-    let mut unread = Report::default();
-    let documents = source.into_iter().flat_map(|source| &source.documents);
-    documents.filter_map(|document| Some(&*document.open(&mut unread).domain.as_ref()?.value)).collect()
 }
 
 #[cfg(test)]

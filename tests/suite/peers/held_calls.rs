@@ -26,8 +26,7 @@ async fn held_calls_never_fill_an_envoy_that_has_the_default_circuit_breakers() 
     rlimit::increase_nofile_limit(4_096).unwrap();
     let spent = "{key: user, value: spent, rate_limit: {unit: year, unit_multiplier: 10, requests_per_unit: 1}}";
     let weir = Weir::serve(&format!("{{domain: demo, descriptors: [{spent}, {}]}}", user_rule(QUEUE)), &[]);
-    let breakers =
-        "      circuit_breakers:\n        thresholds: [{max_requests: 2048, max_pending_requests: 2048}]\n";
+    let breakers = "      circuit_breakers:\n        thresholds: [{max_requests: 2048, max_pending_requests: 2048}]\n";
     let envoy = Envoy::demo(weir.grpc_port, &[(breakers, ""), ("timeout: 1s", "timeout: 7200s")]);
     assert_eq!(envoy.statuses("spent", 1).await, [200]);
 

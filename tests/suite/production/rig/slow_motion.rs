@@ -108,6 +108,12 @@ impl SlowMotion {
 
     /// One millisecond.
     async fn tick(&mut self) {
+        let now = Instant::now();
+        for link in &mut self.links {
+            while let Some((_, replies)) = link.replies.pop_front_if(|(due, _)| *due <= now) {
+                let _ = link.to_weir.write_all(&replies);
+            }
+        }
         until_idle().await;
         while let Ok((to_weir, _)) = self.listener.accept() {
             let to_redis = TcpStream::connect(self.redis.address()).unwrap();
@@ -115,7 +121,6 @@ impl SlowMotion {
             [&to_weir, &to_redis].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
             self.links.push(Link { to_weir, to_redis, replies: VecDeque::new() });
         }
-        let now = Instant::now();
         for link in &mut self.links {
             let mut commands = Vec::new();
             let _ = link.to_weir.read_to_end(&mut commands);
@@ -125,11 +130,7 @@ impl SlowMotion {
                 let replies = link.run(&commands);
                 link.replies.push_back((self.busy_until + self.round_trip, replies));
             }
-            while let Some((_, replies)) = link.replies.pop_front_if(|(due, _)| *due <= now) {
-                let _ = link.to_weir.write_all(&replies);
-            }
         }
-        until_idle().await;
         advance(Duration::from_millis(1)).await;
     }
 }
