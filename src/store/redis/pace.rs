@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// In weight. The least still makes a run that is cheap for each call, and the most is a few milliseconds of Redis.
 const LEAST: usize = 32;
-const FIRST: usize = 512;
+const FIRST: usize = 768;
 const MOST: usize = 4_096;
 
 /// Flights that may leave as soon as there are jobs. A cap makes calls gather into larger runs when Redis is busy.
