@@ -33,7 +33,11 @@ impl<'a> Row<'a> {
     fn with_spread(&self, figure: fn(&Round) -> f64, decimals: usize) -> String {
         let (figures, median) = (self.sorted(figure), self.median(figure));
         let spread = 50.0 * (figures[figures.len() - 1] - figures[0]) / median;
-        if spread >= 0.5 { format!("{median:.decimals$} ±{spread:.0}%") } else { format!("{median:.decimals$}") }
+        if spread.is_finite() && spread >= 0.5 {
+            format!("{median:.decimals$} ±{spread:.0}%")
+        } else {
+            format!("{median:.decimals$}")
+        }
     }
 }
 

@@ -64,6 +64,9 @@ pub fn run(contender: &Contender, workload: &Workload, length: Duration) -> Outc
     if !workload.once_each {
         load.run(length / 2)?;
     }
+    if needs_envoy && redis::cmd("DBSIZE").query::<u64>(&mut store[0].redis()?)? == 0 {
+        return Err("Envoy has not asked the service".into());
+    }
     let mut capacity = f64::NAN;
     if let Some(multiple) = workload.overload {
         capacity = load.run(length)?.per_second();

@@ -5,6 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -22,6 +23,8 @@ const MAX_STREAMS: u32 = 32_768;
 const CONNECTION_WINDOW: u32 = 32 << 20;
 const STREAM_WINDOW: u32 = 1 << 20;
 const MAX_HEADER_BYTES: u32 = 128 << 10;
+/// A connection keeps room for so many calls that are read together.
+const USUAL_BATCH: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Protocol {
@@ -107,8 +110,19 @@ impl Handlers {
 
 /// A connection's errors are its peer's business, so they are not reported.
 async fn accept_calls(connection: &mut h2::server::Connection<Box<dyn Stream>, Outgoing>, client: &Arc<GrpcPeer>) {
-    while let Some(Ok((request, respond))) = connection.accept().await {
-        client.grpc.intake.take(Call { client: client.clone(), request, respond, arrival: Instant::now() });
+    let mut calls = Vec::new();
+    let mut is_open = true;
+    while is_open && let Some(Ok(first)) = connection.accept().await {
+        let arrival = Instant::now();
+        let call = |(request, respond)| Call { client: client.clone(), request, respond, arrival };
+        calls.push(call(first));
+        // Accepting also writes the replies so far. So all are accepted before any is answered, and one write serves them.
+        while is_open && let Some(next) = connection.accept().now_or_never() {
+            is_open = matches!(next, Some(Ok(_)));
+            calls.extend(next.and_then(Result::ok).map(call));
+        }
+        client.grpc.intake.take(&mut calls);
+        calls.shrink_to(USUAL_BATCH);
     }
 }
 

@@ -30,80 +30,78 @@ pub struct Intake(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The work of the calls whose tasks have yet to run.
-    unstarted: usize,
+    /// The work begun in this turn. While there is some, a task is waiting to begin the next turn.
+    begun: usize,
     /// Oldest first.
     waiting: VecDeque<Waiting>,
-    is_draining: bool,
 }
 
 struct Waiting {
     call: Call,
-    work: usize,
     patience: Duration,
 }
 
 impl Intake {
-    pub fn take(self: &Arc<Self>, mut call: Call) {
-        let work = WORK_PER_CALL + call.bytes();
+    /// Takes the calls that were read together.
+    pub fn take(self: &Arc<Self>, calls: &mut Vec<Call>) {
         let mut state = self.0.lock();
-        if !state.is_draining && state.unstarted < WORK_PER_TURN {
-            return self.start(&mut state, call, work);
+        if state.begun == 0 {
+            tokio::spawn(self.clone().take_turns());
         }
-        // The last quarter is too little for the store's answer and the way back.
-        let patience = call.timeout().map_or(LONGEST_COURTESY, |timeout| timeout / 4 * 3);
-        state.waiting.push_back(Waiting { call, work, patience });
-        if !std::mem::replace(&mut state.is_draining, true) {
-            tokio::spawn(self.clone().drain());
+        for call in calls.drain(..) {
+            if state.waiting.is_empty() && state.begun < WORK_PER_TURN {
+                state.begin(call);
+            } else {
+                // The last quarter is too little for the store's answer and the way back.
+                let patience = call.timeout().map_or(LONGEST_COURTESY, |timeout| timeout / 4 * 3);
+                state.waiting.push_back(Waiting { call, patience });
+            }
         }
     }
 
-    fn start(self: &Arc<Self>, state: &mut State, call: Call, work: usize) {
-        state.unstarted += work;
-        let intake = self.clone();
-        // Boxed, because the runtime copies a whole future at each change of its state.
-        let answering = Box::pin(call.answer(Timing::InTime));
-        tokio::spawn(async move {
-            intake.0.lock().unstarted -= work;
-            answering.await;
-        });
-    }
-
-    async fn drain(self: Arc<Self>) {
-        let mut late = Vec::new();
-        loop {
-            let is_draining = self.take_turn(&mut late);
-            for call in late.drain(..) {
-                // Most end at once, and then need no task.
-                let mut answering = Box::pin(call.answer(Timing::Late));
-                if (&mut answering).now_or_never().is_none() {
-                    tokio::spawn(answering);
-                }
-            }
-            if !is_draining {
-                return;
-            }
+    async fn take_turns(self: Arc<Self>) {
+        while self.0.lock().take_turn() {
             yield_now().await;
         }
     }
+}
 
-    /// Starts some calls, and gathers the late ones. Returns whether any are left.
-    fn take_turn(self: &Arc<Self>, late: &mut Vec<Call>) -> bool {
+impl State {
+    fn begin(&mut self, mut call: Call) {
+        self.begun += WORK_PER_CALL + call.bytes();
+        run(call, Timing::InTime);
+    }
+
+    /// Begins some of the waiting calls, and ends the late ones. Returns whether another turn must follow.
+    fn take_turn(&mut self) -> bool {
+        self.begun = 0;
+        if self.waiting.is_empty() {
+            return false;
+        }
         let now = Instant::now();
-        let mut state = self.0.lock();
         let is_late = |waiting: &Waiting| now - waiting.call.arrival >= waiting.patience;
         let has_waited_long = |waiting: &Waiting| now - waiting.call.arrival >= waiting.patience / 2;
         let pop =
-            if state.waiting.front().is_some_and(has_waited_long) { VecDeque::pop_back } else { VecDeque::pop_front };
-        while state.unstarted < WORK_PER_TURN
-            && let Some(next) = pop(&mut state.waiting)
+            if self.waiting.front().is_some_and(has_waited_long) { VecDeque::pop_back } else { VecDeque::pop_front };
+        while self.begun < WORK_PER_TURN
+            && let Some(next) = pop(&mut self.waiting)
         {
-            if is_late(&next) { late.push(next.call) } else { self.start(&mut state, next.call, next.work) }
+            if is_late(&next) { run(next.call, Timing::Late) } else { self.begin(next.call) }
         }
-        while state.waiting.len() > MAX_WAITING || state.waiting.front().is_some_and(is_late) {
-            late.extend(state.waiting.pop_front().map(|oldest| oldest.call));
+        while (self.waiting.len() > MAX_WAITING || self.waiting.front().is_some_and(is_late))
+            && let Some(oldest) = self.waiting.pop_front()
+        {
+            run(oldest.call, Timing::Late);
         }
-        state.is_draining = !state.waiting.is_empty();
-        state.is_draining
+        self.begun > 0
+    }
+}
+
+/// A call that ends at once, as one on the embedded store does, needs no task.
+fn run(call: Call, timing: Timing) {
+    // Boxed, because the runtime copies a whole future at each change of its state.
+    let mut answering = Box::pin(call.answer(timing));
+    if (&mut answering).now_or_never().is_none() {
+        tokio::spawn(answering);
     }
 }

@@ -8,14 +8,17 @@ use std::time::Duration;
 use std::{io, thread};
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
+use tracing::warn;
 
 use super::Service;
 use super::connection::{Handlers, Protocol};
 use super::listener::Accepted;
 
-/// How long calls in flight get to finish at exit. Health watches would never end by themselves.
+/// How long calls in flight, and their changes to the store, get to finish at exit. Health watches would never end by themselves.
 const EXIT_GRACE: Duration = Duration::from_secs(10);
+
+const SETTLING_POLL: Duration = Duration::from_millis(10);
 
 pub struct Workers(Vec<Worker>);
 
@@ -79,5 +82,14 @@ async fn work(service: Arc<Service>, mut inbox: mpsc::UnboundedReceiver<Dealt>, 
         });
     }
     closing.send_replace(true);
-    let _ = timeout(EXIT_GRACE, closing.closed()).await;
+    let store = &service.engine.meters().store;
+    let finish = async {
+        closing.closed().await;
+        while store.unsettled_calls() > 0 {
+            sleep(SETTLING_POLL).await;
+        }
+    };
+    if timeout(EXIT_GRACE, finish).await.is_err() && store.unsettled_calls() > 0 {
+        warn!("exiting without the recorded costs, refunds or undos of {} calls", store.unsettled_calls());
+    }
 }

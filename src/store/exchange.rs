@@ -9,6 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::StoreMeters;
 use crate::decide::{Bill, Charge, Key, Part, Readings};
 use crate::model::StoreError;
 
@@ -20,6 +21,8 @@ pub struct Exchange {
     /// Whether the caller has been answered without the parts that are still out.
     given_up: AtomicBool,
     state: Mutex<State>,
+    /// Keeps Weir from exiting while the bill has changes to make whatever the verdict.
+    _unsettled: Option<Arc<()>>,
 }
 
 struct State {
@@ -30,9 +33,10 @@ struct State {
 }
 
 impl Exchange {
-    pub fn new(bill: Bill, start: Instant, deadline: Option<Instant>, jobs: usize) -> Arc<Self> {
+    pub fn new(bill: Bill, start: Instant, deadline: Option<Instant>, jobs: usize, meters: &StoreMeters) -> Arc<Self> {
+        let _unsettled = bill.is_unconditional().then(|| meters.unsettled.clone());
         let state = State { readings: Readings::missing(&bill), awaited: jobs, waker: None };
-        Arc::new(Self { bill, start, deadline, given_up: AtomicBool::new(false), state: Mutex::new(state) })
+        Arc::new(Self { bill, start, deadline, given_up: AtomicBool::new(false), state: Mutex::new(state), _unsettled })
     }
 
     pub fn time_allowed(&self) -> Option<Duration> {
@@ -89,10 +93,10 @@ impl Job {
     }
 
     /// A job that no caller waits for.
-    pub fn of_one(charge: Charge) -> Self {
+    pub fn of_one(charge: Charge, meters: &StoreMeters) -> Self {
         let bill = Bill { charges: vec![charge], ..Bill::default() };
         let part = Part::whole(&bill);
-        Self::new(Exchange::new(bill, Instant::now(), None, 1), part)
+        Self::new(Exchange::new(bill, Instant::now(), None, 1, meters), part)
     }
 
     pub fn bill(&self) -> &Bill {

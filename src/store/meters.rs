@@ -1,5 +1,10 @@
 //! What the stores count about their own work.
 
+use std::sync::Arc;
+
+use tracing::warn;
+
+use super::Job;
 use crate::instruments::{Counter, Histogram};
 use crate::throttle::Throttle;
 
@@ -16,6 +21,29 @@ pub struct StoreMeters {
     pub(super) lateness_reports: Throttle,
     /// Recorded costs, refunds and undos that never reached the store.
     pub lost_changes: Counter,
+    loss_reports: Throttle,
+    /// Each change that is still to be made holds a clone.
+    pub(super) unsettled: Arc<()>,
+}
+
+impl StoreMeters {
+    /// How many calls have a recorded cost, a refund or an undo that is still to be made.
+    pub fn unsettled_calls(&self) -> usize {
+        Arc::strong_count(&self.unsettled) - 1
+    }
+
+    pub(super) fn note_lost(&self, job: &Job) {
+        if !job.is_unconditional() {
+            return;
+        }
+        let changes = job.part.charges(job.bill()).filter(|(_, charge)| charge.is_unconditional()).count();
+        self.lost_changes.inc_by(changes.max(1) as u64);
+        if self.loss_reports.allows() {
+            warn!(
+                "giving up recorded costs, refunds or undos that Redis did not take; see weir_store_lost_changes_total"
+            );
+        }
+    }
 }
 
 impl Default for StoreMeters {
@@ -28,6 +56,8 @@ impl Default for StoreMeters {
             late_calls: Counter::default(),
             lateness_reports: Throttle::default(),
             lost_changes: Counter::default(),
+            loss_reports: Throttle::default(),
+            unsettled: Arc::default(),
         }
     }
 }

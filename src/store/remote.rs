@@ -120,7 +120,7 @@ impl Remote {
             Connections::Memcached(_) => split(&bill, |key| key.as_bytes()),
         };
         let loose_end = if parts.len() > 1 { LooseEnd::UndoIfRefused } else { LooseEnd::Nothing };
-        let exchange = Exchange::new(bill, start, deadline, parts.len());
+        let exchange = Exchange::new(bill, start, deadline, parts.len(), &self.meters);
         let mut timeout = Duration::ZERO;
         let has_time = self.has_time(&exchange, &parts);
         for part in parts {
@@ -178,7 +178,7 @@ impl Pending<'_> {
             let allowed = allowed.as_millis();
             warn!(
                 "the store is slower than the deadline: it could not answer within the {allowed} ms that a caller \
-                 left for it, so on_store_failure decides; weir_store_late_calls_total counts such calls"
+                 left for it, so on_store_failure decides; see weir_store_late_calls_total"
             );
         }
     }
@@ -209,6 +209,7 @@ impl Drop for Pending<'_> {
         }
         let remote = self.remote.clone();
         let exchange = self.exchange.clone();
+        let unsettled = remote.meters.unsettled.clone();
         let tie_up = async move {
             exchange.answered().await;
             let (mut readings, _) = exchange.take_readings();
@@ -217,6 +218,7 @@ impl Drop for Pending<'_> {
                 undo(&exchange.bill, &mut readings, &mut corrections);
                 remote.correct(corrections);
             }
+            drop(unsettled);
         };
         // Without a runtime, the connections are gone too.
         if let Ok(runtime) = Handle::try_current() {

@@ -78,7 +78,7 @@ impl Landing {
                 Err(Malformed) => deployment.availability.refused(address, "the script's reply is malformed"),
             }
         }
-        left_over.into_iter().for_each(|refund| queue.push(Job::of_one(refund).into()));
+        left_over.into_iter().for_each(|refund| queue.push(Job::of_one(refund, &deployment.meters).into()));
         Ok(rejected)
     }
 }

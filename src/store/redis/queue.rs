@@ -214,8 +214,7 @@ impl State {
     fn drop_stale_changes(&mut self) {
         for line in [&mut self.corrections, &mut self.overdue] {
             while line.size > MAX_SIZE || line.jobs.front().is_some_and(is_stale) {
-                line.pop_oldest();
-                self.meters.lost_changes.inc();
+                line.pop_oldest().inspect(|job| self.meters.note_lost(job));
             }
         }
     }

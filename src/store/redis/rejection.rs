@@ -16,6 +16,8 @@ pub enum Rejection {
     Ask(Address),
     TryAgain,
     ClusterDown,
+    /// It is busy with another's script, loading its data, or full.
+    NotNow,
     UnknownCommand,
     Other,
 }
@@ -32,9 +34,11 @@ impl Rejection {
             ("ASK", Some((_, address))) => Self::Ask(address),
             ("TRYAGAIN", _) => Self::TryAgain,
             ("CLUSTERDOWN", _) => Self::ClusterDown,
+            ("BUSY" | "LOADING" | "OOM", _) => Self::NotNow,
             ("ERR", _) if detail.starts_with("unknown command") => Self::UnknownCommand,
             // Redis 6.2 wraps the errors of commands in a script.
             ("ERR", _) if detail.contains("-READONLY ") => Self::ReadOnly,
+            ("ERR", _) if detail.contains("-OOM ") => Self::NotNow,
             ("ERR", _) if detail.contains("bad lua script") || detail.contains("unpack") => Self::Inspected,
             _ => Self::Other,
         }

@@ -32,6 +32,8 @@ const MAX_RESENDS: u32 = 8;
 /// How long a connection that has gone silent is still listened to, so that what it charged late can be undone.
 const LATE_REPLIES: Duration = Duration::from_secs(30);
 
+const PUT_OFF_FOR: Duration = Duration::from_millis(250);
+
 pub struct Session<'a> {
     pub deployment: &'a Arc<Deployment>,
     pub queue: &'a Arc<Queue>,
@@ -160,7 +162,11 @@ impl Session<'_> {
             (Rejection::Moved(..) | Rejection::Ask(_), None) => self.fail(jobs, super::availability::CLUSTER_AS_SINGLE),
             (_, cluster) => {
                 cluster.inspect(|cluster| cluster.doubt_slots());
-                self.fail(jobs, &error.to_string());
+                if matches!(rejection, Rejection::NotNow | Rejection::ClusterDown) {
+                    self.put_off(jobs, &error.to_string());
+                } else {
+                    self.fail(jobs, &error.to_string());
+                }
             }
         }
         Ok(())
@@ -179,9 +185,23 @@ impl Session<'_> {
         jobs.into_iter().for_each(|job| self.give_up(job));
     }
 
+    /// Fails the calls, and tries their unconditional changes again until the queue finds them stale.
+    fn put_off(&self, mut jobs: Vec<RedisJob>, cause: &str) {
+        self.deployment.availability.refused(self.address, cause);
+        jobs.iter_mut().for_each(|job| job.fail(StoreError::Refused));
+        jobs.retain(|job| job.is_unconditional());
+        if !jobs.is_empty() {
+            let queue = self.queue.clone();
+            tokio::spawn(async move {
+                sleep(PUT_OFF_FOR).await;
+                jobs.into_iter().for_each(|job| queue.push(job));
+            });
+        }
+    }
+
     fn give_up(&self, mut job: RedisJob) {
         job.fail(StoreError::Refused);
-        self.deployment.meters.lost_changes.inc_by(job.is_unconditional().into());
+        self.deployment.meters.note_lost(&job);
     }
 
     /// Only the latest is kept, so that a node that keeps going silent does not pile up sockets.

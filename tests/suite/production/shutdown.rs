@@ -5,9 +5,10 @@ use std::cell::Cell;
 use futures_util::future::join_all;
 use nix::sys::signal::Signal;
 
+use super::rig::path::Path;
 use super::rig::raw_client::RawClient;
 use super::rig::{AMPLE_LIMIT, ample_limits, load};
-use crate::support::calls::user_rule;
+use crate::support::calls::{limits, user_rule};
 use crate::support::envoy::{Envoy, FAIL_CLOSED};
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
@@ -83,4 +84,27 @@ async fn a_rolling_restart_behind_an_envoy_that_fails_closed_gives_no_500() {
     eprintln!("rolling restart: {failed} of {} requests failed", statuses.len());
     assert_eq!(failed, 0);
     assert_eq!(served(0) + served(1), statuses.len());
+}
+
+#[tokio::test]
+async fn the_exit_waits_for_undos_and_recorded_costs() {
+    let redis = Redis::start();
+    let path = Path::to(&redis);
+    let rule = format!("{{key: user, on_store_failure: deny, rate_limit: {{{AMPLE_LIMIT}}}}}");
+    let mut weir = Weir::serve(&limits(&rule), &[("REDIS_URL", &path.address())]);
+    let client = weir.client().await;
+    eventually("Weir is connected", async || client.admits("user=first").await.unwrap()).await;
+    path.set_stalled(true);
+    // The first is on its way when Redis comes to count as down, and the second waits in the queue.
+    assert!(!client.admits("user=refused").await.unwrap());
+    eventually("Redis counts as down", async || weir.metric("weir_store_up").await == 0.0).await;
+    assert!(!client.admits("user=reported +7").await.unwrap());
+
+    weir.process.signal(Signal::SIGINT);
+    eventually("the port is closed", async || std::net::TcpStream::connect(("127.0.0.1", weir.grpc_port)).is_err())
+        .await;
+    path.set_stalled(false);
+    assert!(weir.process.exit().await.success());
+    let count = |user| redis.run::<u64>(&format!("GET {}", redis.run::<Vec<String>>(&format!("KEYS *{user}*"))[0]));
+    assert_eq!([count("refused"), count("reported")], [0, 7]);
 }

@@ -14,6 +14,7 @@ use super::rig::raw_client::{RawCall, RawClient};
 use super::rig::{AMPLE_LIMIT, ample_limits, complaints, load, until_serving};
 use crate::support::calls::{request, user_rule};
 use crate::support::grpc::message;
+use crate::support::process::eventually;
 use crate::support::redis::Redis;
 use crate::support::replica::Replica;
 use crate::support::weir::Weir;
@@ -111,4 +112,26 @@ async fn a_storm_of_stream_resets_does_not_close_the_connection() {
     redis.process.signal(Signal::SIGCONT);
     assert!(client.admits("user=a").await.unwrap());
     assert!(redis.keys().iter().any(|key| key.contains("waiting")));
+}
+
+#[tokio::test]
+async fn a_recorded_cost_waits_for_a_redis_that_is_full_or_busy() {
+    for program in ["redis-server-6", "redis-server-8"] {
+        let redis = Redis::start_with(program, "lua-time-limit 10");
+        let weir = connected(&redis).await;
+        let fails = async |call| weir.limiter.check(&request(call)).await == Err(CallError::Store(StoreError::Refused));
+        redis.run::<()>("CONFIG SET maxmemory 1");
+        assert!(fails("user=a +5").await && fails("user=a").await);
+        redis.run::<()>("CONFIG SET maxmemory 0");
+        eventually("the cost has come", async || weir.call("user=a +0").await == "ok 999995").await;
+
+        let mut other_client = redis.connection();
+        let endless = redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command();
+        other_client.send_packed_command(&endless).unwrap();
+        eventually("Redis is busy", async || fails("user=a +0").await).await;
+        assert!(fails("user=a +5").await);
+        redis.run::<()>("SCRIPT KILL");
+        eventually("Redis is free", async || !fails("user=a +0").await).await;
+        eventually("the cost has come", async || weir.call("user=a +0").await == "ok 999990").await;
+    }
 }
