@@ -113,7 +113,7 @@ impl Pace {
     fn adjust_allowance(&mut self, departure: Departure, round_trip: Duration, now: Instant) {
         let delay = round_trip - self.quickest.get();
         let spare_time = self.tightest.get().saturating_sub(self.quickest.get());
-        let is_prompt = delay <= HARMLESS_DELAY.max(spare_time / 3);
+        let is_prompt = delay <= HARMLESS_DELAY.max(spare_time / 6);
         // A flight's time says little about an allowance that was hardly in use.
         let most_tested = 2 * departure.weight_out;
         if is_prompt && self.allowance <= most_tested {
