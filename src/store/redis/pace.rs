@@ -56,7 +56,7 @@ pub struct Forecast {
 impl Forecast {
     /// One allowance leaves in each round trip. Less than a flight's worth is no wait, however slow flights are.
     pub fn wait_behind(&self, weight: usize) -> Duration {
-        let beyond_next_flight = weight.saturating_sub(self.allowance / 3) as u32;
+        let beyond_next_flight = weight.saturating_sub(largest_flight(self.allowance)) as u32;
         self.round_trip / self.allowance.max(1) as u32 * beyond_next_flight
     }
 }
@@ -75,9 +75,9 @@ impl Pace {
         }
     }
 
-    /// The weight that the next flight may carry. A third at a time, so that Redis has work while Weir reads a reply.
+    /// The weight that the next flight may carry.
     pub fn room(&self) -> usize {
-        self.allowance.saturating_sub(self.weight_out).min(self.allowance / 3)
+        self.allowance.saturating_sub(self.weight_out).min(largest_flight(self.allowance))
     }
 
     /// When the next flight may leave, unless that is now.
@@ -132,6 +132,11 @@ impl Pace {
             self.allowance = most_tested.max(LEAST);
         }
     }
+}
+
+/// A third at a time, so that Redis has work while Weir reads a reply.
+fn largest_flight(allowance: usize) -> usize {
+    allowance / 3
 }
 
 struct RecentLeast {
