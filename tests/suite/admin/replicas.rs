@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{admitted, api, exception, raise, refusal, subject, two_per_user};
 use crate::commands::{remote, stdout_json};
 use crate::production::rig::cluster::Cluster;
-use crate::production::rig::{SERVERS, complaints, documented_acl, until_logged};
+use crate::production::rig::{SERVERS, complaints, documented_acl};
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
 use crate::support::weir::Weir;
@@ -122,7 +122,7 @@ async fn a_replica_that_missed_a_loss_of_data_agrees_with_redis_again() {
     second.process.signal(Signal::SIGCONT);
     until_outcome(&second, "user=b", "blocked").await;
     until_outcome(&second, "user=a", "limited").await;
-    until_logged(&second, "no longer holds 1 exceptions").await;
+    second.process.until_logged("no longer holds 1 exceptions").await;
 }
 
 #[tokio::test]
@@ -152,7 +152,7 @@ async fn unreadable_ones_are_skipped_and_expired_ones_cleared_away() {
     seed(&redis, [exception("user=a", "block"), exception("user=c", "banish"), misspelled, expired].into_iter());
     redis::cmd("HSET").arg(VALUES).arg(b"d\nuser=e").arg(b"\xff").exec(&mut redis.connection()).unwrap();
     let weir = Weir::serve_on(&redis, &two_per_user(), &[]);
-    until_logged(&weir, "ignoring 3 exceptions").await;
+    weir.process.until_logged("ignoring 3 exceptions").await;
     until_outcome(&weir, "user=a", "blocked").await;
     assert_eq!(admitted(&weir, "user=b; user=c; user=e; user=old", 1).await, 1);
     eventually("the expired one is gone", async || redis.run::<u64>(&format!("HLEN {VALUES}")) == 4).await;

@@ -10,7 +10,6 @@ mod tls;
 mod xds;
 
 use crate::support::grpc::Client;
-use crate::support::process::eventually;
 use crate::support::weir::Weir;
 
 /// A limits file that gives each user so many calls in ten years, so that no window ends during a test.
@@ -30,8 +29,4 @@ async fn rlconfig(weir: &Weir) -> Vec<String> {
     let mut lines: Vec<_> = page.lines().map(str::to_owned).collect();
     lines.sort();
     lines
-}
-
-async fn until_logged(weir: &Weir, text: &str) {
-    eventually(&format!("{text:?} is logged"), async || weir.process.log().contains(text)).await;
 }

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 
 use super::launch::{self, mount, relink};
-use super::{allowing, limit_of, rlconfig, until_logged};
+use super::{allowing, limit_of, rlconfig};
 use crate::support::grpc::Client;
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
@@ -155,8 +155,8 @@ async fn a_bad_or_empty_file_is_reported_and_keeps_its_last_good_version() {
     write(&file("typo.yaml"), "domain: f\ndescriptor: []");
     write(&file("a.yaml"), &allowing("d", 2));
     until_limit_is(&weir, 2).await;
-    until_logged(&weir, "empty.yaml: the file is empty").await;
-    until_logged(&weir, "typo.yaml:2:1: unknown key \"descriptor\"; did you mean `descriptors`?").await;
+    weir.process.until_logged("empty.yaml: the file is empty").await;
+    weir.process.until_logged("typo.yaml:2:1: unknown key \"descriptor\"; did you mean `descriptors`?").await;
     assert_eq!((rlconfig(&weir).await.len(), weir.metric("weir_config_faults").await), (3, 2.0));
     assert_eq!(weir.get("/healthcheck").await.status, 200);
 
@@ -171,7 +171,7 @@ async fn a_named_file_that_vanishes_keeps_its_limits_until_it_returns() {
     let weir = Weir::serve(&allowing("d", 1), &[]);
     let file = weir.process.folder.path().join("limits.yaml");
     fs::remove_file(&file).unwrap();
-    until_logged(&weir, "keeping the last good limits: limits.yaml: No such file").await;
+    weir.process.until_logged("keeping the last good limits: limits.yaml: No such file").await;
     assert_eq!(limit_of(&weir.client().await, "user=a").await, Some(1));
     write(&file, &allowing("d", 2));
     until_limit_is(&weir, 2).await;
@@ -212,7 +212,7 @@ async fn reloading_100_000_rules_under_load_fails_no_call() {
     until_limit_is(&weir, AMPLE + 1).await;
     // The watcher sees this only once it has freed the old rules, so the calls go on through that too.
     write(&path(0), "");
-    until_logged(&weir, "the file is empty").await;
+    weir.process.until_logged("the file is empty").await;
     load.finish().await;
     assert_eq!(rlconfig(&weir).await.len(), 100_000);
 }

@@ -4,8 +4,8 @@ use std::fs;
 
 use tonic::transport::{Certificate, Channel, ClientTlsConfig};
 
+use super::allowing;
 use super::launch::mount;
-use super::{allowing, until_logged};
 use crate::support::certificates::{Authority, Identity};
 use crate::support::grpc::Client;
 use crate::support::process::eventually;
@@ -45,7 +45,7 @@ async fn a_tls_port_serves_no_plaintext() {
     assert!(connect(&weir, &authority, None).await.is_some());
     let channel = Channel::from_shared(format!("http://127.0.0.1:{}", weir.grpc_port)).unwrap().connect_lazy();
     assert!(Client { channel }.admits("user=a").await.is_err());
-    until_logged(&weir, "refused a TLS client").await;
+    weir.process.until_logged("refused a TLS client").await;
 }
 
 #[tokio::test]
@@ -113,7 +113,7 @@ async fn a_certificate_waits_for_its_key() {
     let (server, renewed) = (old.issue(NAME), new.issue(NAME));
     let weir = serve(&server, &[]);
     fs::copy(renewed.certificate, server.certificate).unwrap();
-    until_logged(&weir, "keeping the last good TLS certificates").await;
+    weir.process.until_logged("keeping the last good TLS certificates").await;
     assert!(connect(&weir, &old, None).await.is_some());
     fs::copy(renewed.key, server.key).unwrap();
     eventually("the new pair is in use", async || connect(&weir, &new, None).await.is_some()).await;

@@ -11,7 +11,7 @@ use tonic::Code;
 
 use super::ads::RateLimitUnit::{Day, Hour, Minute, Month, Second, Unknown, Week, Year};
 use super::ads::{Ads, RateLimitConfig, RateLimitDescriptor, RateLimitPolicy, RateLimitReplace, config, rule};
-use super::{launch, limit_of, rlconfig, until_logged};
+use super::{launch, limit_of, rlconfig};
 use crate::support::certificates::Authority;
 use crate::support::grpc::message;
 use crate::support::http;
@@ -97,7 +97,7 @@ async fn a_bad_snapshot_is_refused_in_the_words_that_a_file_gets() {
         let detail = nack.error_detail.unwrap();
         assert_eq!((&*nack.version_info, detail.code), ("good", Code::InvalidArgument.into()));
         assert_eq!(detail.message.split_once(": ").unwrap().1, fault.split_once(": ").unwrap().1);
-        until_logged(&weir, &detail.message).await;
+        weir.process.until_logged(&detail.message).await;
     }
     for (type_url, value) in [(RateLimitConfig::type_url(), vec![0xff]), ("other".into(), vec![])] {
         assert!(stream.push_raw(&type_url.clone(), vec![Any { type_url, value }]).await.error_detail.is_some());
@@ -189,7 +189,7 @@ descriptors:
 async fn the_last_good_limits_outlive_the_server() {
     let port = free_port();
     let weir = subscriber(port, &[]);
-    until_logged(&weir, "no limits are coming from the xDS server").await;
+    weir.process.until_logged("no limits are coming from the xDS server").await;
     let (mut ads, client) = (Ads::start(port).await, weir.client().await);
     let mut stream = ads.subscription().await;
     stream.push("1", &allowing(3)).await;
@@ -220,7 +220,7 @@ async fn a_snapshot_above_4_mib_loads_unless_a_cap_is_set() {
     let (mut ads, weir) = pair(&[("XDS_CLIENT_MAX_MSG_SIZE_IN_BYTES", "1000")]).await;
     let stream = ads.subscription().await;
     stream.send("1", vec![Any { type_url: RateLimitConfig::type_url(), value: vec![0; 2_000] }]);
-    until_logged(&weir, "the limit is: 1000 bytes").await;
+    weir.process.until_logged("the limit is: 1000 bytes").await;
 }
 
 #[tokio::test]
@@ -264,7 +264,7 @@ async fn the_server_needs_the_right_authority_and_name() {
         let weir = subscriber(port, &env);
         match refusal {
             None => assert_eq!(ads.subscription().await.push("1", &allowing(1)).await.version_info, "1"),
-            Some(cause) => until_logged(&weir, cause).await,
+            Some(cause) => weir.process.until_logged(cause).await,
         }
     }
 }

@@ -4,7 +4,6 @@ use std::net::TcpListener;
 
 use super::sinks::Sink;
 use super::{Exporting, allowing, repeat, replace_limits, stats, stop};
-use crate::production::rig::until_logged;
 use crate::support::calls::limits;
 use crate::support::grpc::message;
 use crate::support::process::{eventually, free_port};
@@ -131,7 +130,7 @@ async fn a_server_that_stops_reading_gets_every_count_once_when_it_goes_on() {
     let client = weir.client().await;
     let everyone = (0..200).map(|user| format!("user={user}")).collect::<Vec<_>>().join(";");
     client.call(&everyone).await;
-    until_logged(&weir, "cannot send statistics").await;
+    weir.process.until_logged("cannot send statistics").await;
     client.call(&everyone).await;
 
     let sink = Sink::statsd_from(listener);
@@ -147,7 +146,7 @@ async fn a_missing_dogstatsd_agent_gets_the_counts_when_it_is_back() {
     let env = [("USE_DOG_STATSD", "true"), ("STATSD_HOST", "127.0.0.1"), ("STATSD_PORT", &port.to_string())];
     let weir = Weir::serve(&ten_for_each_user(), &[&env[..], &[("STATS_FLUSH_INTERVAL", "10ms")]].concat());
     repeat(&weir.client().await, "user=a", 100).await;
-    until_logged(&weir, "cannot send statistics").await;
+    weir.process.until_logged("cannot send statistics").await;
 
     let sink = Sink::dogstatsd_on(port).await;
     sink.reaches(USER_HITS, 100).await;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::rig::{ample_limits, tls_config, until_logged, until_serving};
+use super::rig::{ample_limits, tls_config, until_serving};
 use crate::support::certificates::Authority;
 use crate::support::process::free_port;
 use crate::support::redis::Redis;
@@ -41,7 +41,7 @@ async fn the_password_file_is_read_again_on_reconnecting() {
 
     redis.run::<()>("ACL SETUSER weir resetpass >second");
     redis.run::<()>("CLIENT KILL USER weir");
-    until_logged(&weir, "rejected the user name or password").await;
+    weir.process.until_logged("rejected the user name or password").await;
     fs::write(&file, "second\r\n").unwrap();
     until_serving(&weir).await;
 }
@@ -77,7 +77,7 @@ async fn over_tls_only_with_the_right_authority_name_and_client_certificate() {
         (&[("REDIS_URL", &plain)], "REDIS_TLS"),
     ] {
         let weir = serve(changes);
-        until_logged(&weir, cause).await;
+        weir.process.until_logged(cause).await;
         weir.client().await.admits("user=a").await.unwrap_err();
     }
 }

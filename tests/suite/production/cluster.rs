@@ -8,7 +8,7 @@ use weir::{RedisTopology, ShardBy};
 
 use super::rig::cluster::Cluster;
 use super::rig::load::{self, DISTINCT, Load, Shape};
-use super::rig::{AMPLE_LIMIT, ample_limits, block, complaints, tls_config, until_logged, until_serving};
+use super::rig::{AMPLE_LIMIT, ample_limits, block, complaints, tls_config, until_serving};
 use crate::support::calls::{each_algorithm, request, summary, user_rule};
 use crate::support::certificates::Authority;
 use crate::support::http;
@@ -185,7 +185,7 @@ async fn a_replica_takes_over_from_a_killed_master() {
     assert!(lost.iter().all(|call| call.sent < killed), "only replication may lose counts");
     let mut failed = account.0.iter().filter(|call| call.code != tonic::Code::Ok);
     assert!(failed.all(|call| cluster.first_owner(&format!("user={}", call.user)) == 0));
-    until_logged(&weir, "is no longer used").await;
+    weir.process.until_logged("is no longer used").await;
     assert!(complaints(&weir).len() <= 10, "{:#?}", complaints(&weir));
 }
 

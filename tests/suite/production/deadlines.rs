@@ -9,16 +9,12 @@ use weir::{CallError, StoreError};
 use super::rig::path::Path;
 use super::rig::raw_client::{RawCall, RawClient};
 use super::rig::slow_motion::{ENVOYS_DEADLINE, Outcome, SlowMotion};
-use super::rig::{AMPLE_LIMIT, complaints, load, until_logged, until_serving};
+use super::rig::{AMPLE_LIMIT, complaints, denying_rule, load, until_serving};
 use crate::support::calls::{each_algorithm, limits, summary, user_rule};
 use crate::support::envoy::Envoy;
 use crate::support::process::eventually;
 use crate::support::redis::Redis;
 use crate::support::weir::Weir;
-
-fn denying(limit: &str) -> String {
-    format!("{{key: user, on_store_failure: deny, rate_limit: {{{limit}}}}}")
-}
 
 fn assert_all_in_time(outcomes: &[Outcome]) {
     let slowest = outcomes.iter().map(|(_, took)| *took).max().unwrap();
@@ -34,7 +30,7 @@ async fn under_overload_most_of_the_capacity_is_answered_in_time_and_the_rest_is
     const CAPACITY_PER_TICK: usize = 10;
     const TICKS: usize = 1_000;
     for calls_per_tick in [14, 25] {
-        let mut rig = SlowMotion::start(&denying(AMPLE_LIMIT)).await;
+        let mut rig = SlowMotion::start(&denying_rule(AMPLE_LIMIT)).await;
         rig.time_per_user = Duration::from_millis(1) / CAPACITY_PER_TICK as u32;
         let outcomes = rig.load(calls_per_tick, TICKS, |number| format!("user={number}")).await;
         assert_all_in_time(&outcomes);
@@ -62,7 +58,7 @@ async fn under_overload_recorded_costs_are_all_counted() {
 #[tokio::test(start_paused = true)]
 async fn calls_that_are_refused_because_redis_is_too_far_use_up_nothing() {
     for limit in each_algorithm(50) {
-        let mut rig = SlowMotion::start(&denying(&limit)).await;
+        let mut rig = SlowMotion::start(&denying_rule(&limit)).await;
         rig.round_trip = Duration::from_millis(30);
         let outcomes = rig.load(1, 50, |_| "user=a".into()).await;
         assert_all_in_time(&outcomes);
@@ -85,7 +81,7 @@ async fn with_redis_10_ms_away_none_of_5000_calls_a_second_fails() {
 async fn behind_envoy_a_slow_redis_is_answered_for_and_reported() {
     let redis = Redis::start();
     let path = Path::to(&redis);
-    let limits = format!("{{domain: demo, descriptors: [{}]}}", denying(AMPLE_LIMIT));
+    let limits = format!("{{domain: demo, descriptors: [{}]}}", denying_rule(AMPLE_LIMIT));
     let weir = Weir::serve(&limits, &[("REDIS_URL", &path.address()), ("REDIS_TIMEOUT", "30s")]);
     until_serving(&weir).await;
     let envoy = Envoy::demo(weir.grpc_port, &[("timeout: 1s", "timeout: 0.02s")]);
@@ -93,7 +89,7 @@ async fn behind_envoy_a_slow_redis_is_answered_for_and_reported() {
     path.set_round_trip(Duration::from_millis(30));
     eventually("Weir refuses several in a row", async || envoy.statuses("ann", 3).await == [429; 3]).await;
 
-    until_logged(&weir, "the store is slower than the deadline").await;
+    weir.process.until_logged("the store is slower than the deadline").await;
     assert_eq!(complaints(&weir).len(), 1, "{:?}", complaints(&weir));
     assert!(weir.metric("weir_store_late_calls_total").await >= 3.0);
     assert_eq!(weir.metric("weir_store_up").await, 1.0);
@@ -128,5 +124,5 @@ async fn a_worker_with_too_much_to_do_turns_away_only_what_it_may() {
     let used: Vec<_> = statuses.iter().map(|status| 1_000_000 - status.limit_remaining as usize).collect();
     assert_eq!(used, [40 * (EACH - shed), 7 * EACH, EACH]);
     assert_eq!(weir.metric("weir_shed_calls_total").await, shed as f64);
-    until_logged(&weir, "calls come faster than a worker can answer them").await;
+    weir.process.until_logged("calls come faster than a worker can answer them").await;
 }

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 
 use super::rig::cluster::Cluster;
 use super::rig::forwarder::{Forwarder, Mode};
-use super::rig::{ample_limits, block, complaints, until_logged, until_serving};
+use super::rig::{ample_limits, block, complaints, until_serving};
 use crate::support::http;
 use crate::support::process::{eventually, free_port};
 use crate::support::redis::Redis;
@@ -25,7 +25,7 @@ async fn weir_starts_while_redis_is_down_and_health_follows_redis_only_if_asked(
     let url = ("REDIS_URL", &*redis.address());
     let indifferent = Weir::serve(&ample_limits(), &[url]);
     let following = Weir::serve(&ample_limits(), &[url, ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")]);
-    until_logged(&indifferent, "Connection refused").await;
+    indifferent.process.until_logged("Connection refused").await;
     assert_eq!(indifferent.get("/healthcheck").await.status, 200);
     until_health_is(&following, false).await;
 
@@ -51,7 +51,7 @@ async fn weir_starts_before_its_cluster_or_sentinel() {
         let url = format!("{name}localhost:{}", server.port);
         let env = [("REDIS_TYPE", kind), ("REDIS_URL", &url), ("REDIS_HEALTH_CHECK_ACTIVE_CONNECTION", "true")];
         let weir = Weir::serve(&ample_limits(), &env);
-        until_logged(&weir, "Connection refused").await;
+        weir.process.until_logged("Connection refused").await;
         until_health_is(&weir, false).await;
         server.process.restart();
         until_serving(&weir).await;
@@ -87,7 +87,7 @@ async fn a_wrong_setting_gets_a_message_that_names_the_cause_and_not_the_passwor
         ("sentinel", format!("other,{}", open_sentinel.address()), "No such master"),
     ] {
         let weir = Weir::serve(&ample_limits(), &[("REDIS_TYPE", kind), ("REDIS_URL", &url), ("LOG_LEVEL", "trace")]);
-        until_logged(&weir, cause).await;
+        weir.process.until_logged(cause).await;
         let answer = weir.client().await.admits("user=a").await;
         let mut shown = format!("{answer:?}{}{}", weir.process.log(), weir.get("/metrics").await.body);
         shown += &block(&weir, "a").await.body;
@@ -122,7 +122,7 @@ fn no_password_is_in_the_help_or_in_an_error_at_the_start() {
 async fn an_eviction_policy_draws_one_warning() {
     let mut evicting = Redis::start_with("redis-server", "maxmemory 100mb\nmaxmemory-policy volatile-lru");
     let weir = Weir::serve_on(&evicting, &ample_limits(), &[("WEIR_WORKERS", "4")]);
-    until_logged(&weir, "maxmemory-policy volatile-lru").await;
+    weir.process.until_logged("maxmemory-policy volatile-lru").await;
     evicting.process.restart();
     until_serving(&weir).await;
     assert_eq!((weir.process.log().matches("maxmemory-policy").count(), evicting.calls_of("info")), (1, 0));

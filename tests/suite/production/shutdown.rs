@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 
 use super::rig::path::Path;
 use super::rig::raw_client::RawClient;
-use super::rig::{AMPLE_LIMIT, ample_limits, load};
+use super::rig::{AMPLE_LIMIT, ample_limits, denying_rule, load};
 use crate::support::calls::{limits, user_rule};
 use crate::support::envoy::{Envoy, FAIL_CLOSED};
 use crate::support::process::eventually;
@@ -90,8 +90,7 @@ async fn a_rolling_restart_behind_an_envoy_that_fails_closed_gives_no_500() {
 async fn the_exit_waits_for_undos_and_recorded_costs() {
     let redis = Redis::start();
     let path = Path::to(&redis);
-    let rule = format!("{{key: user, on_store_failure: deny, rate_limit: {{{AMPLE_LIMIT}}}}}");
-    let mut weir = Weir::serve(&limits(&rule), &[("REDIS_URL", &path.address())]);
+    let mut weir = Weir::serve(&limits(&denying_rule(AMPLE_LIMIT)), &[("REDIS_URL", &path.address())]);
     let client = weir.client().await;
     eventually("Weir is connected", async || client.admits("user=first").await.unwrap()).await;
     path.set_stalled(true);

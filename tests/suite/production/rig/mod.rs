@@ -29,6 +29,11 @@ pub fn ample_limits() -> String {
     limits(&user_rule(AMPLE_LIMIT))
 }
 
+/// A rule for the key `user` that refuses calls while the store fails them.
+pub fn denying_rule(limit: &str) -> String {
+    format!("{{key: user, on_store_failure: deny, rate_limit: {{{limit}}}}}")
+}
+
 /// The ACL rule of docs/redis.md that starts so.
 pub fn documented_acl(start: &str) -> &'static str {
     include_str!("../../../../docs/redis.md").lines().find(|line| line.starts_with(start)).unwrap()
@@ -61,10 +66,6 @@ async fn until_in_sync(replica: &Redis) {
 pub async fn until_serving(weir: &Weir) {
     let client = weir.client().await;
     eventually("a call succeeds", async || client.admits("user=probe").await.is_ok()).await;
-}
-
-pub async fn until_logged(weir: &Weir, text: &str) {
-    eventually(&format!("the log says {text:?}"), async || weir.process.log().contains(text)).await;
 }
 
 /// Stores an exception that blocks the user, through the admin API.
